@@ -1,0 +1,1 @@
+"""Timings beside the fastest peers. `python -m benchmarks` runs them."""

@@ -1,0 +1,1 @@
+"""The command line. Only here are process-wide settings changed."""

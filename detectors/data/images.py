@@ -1,0 +1,96 @@
+"""Image files as upright 8-bit RGB. Pillow reads their headers and OpenCV their pixels."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import cv2
+import numpy as np
+from jaxtyping import UInt8
+from PIL import ExifTags, Image
+
+from detectors.errors import UserError
+
+Pixels = UInt8[np.ndarray, "h w 3"]
+
+SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff"}
+
+_JPEG_END = b"\xff\xd9"
+_REDUCED_DECODING = {
+    1: cv2.IMREAD_COLOR,
+    2: cv2.IMREAD_REDUCED_COLOR_2,
+    4: cv2.IMREAD_REDUCED_COLOR_4,
+    8: cv2.IMREAD_REDUCED_COLOR_8,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class ImageFile:
+    path: Path
+    width: int  # of the image as it is used, so after any turn
+    height: int
+    turned: bool = False  # whether an EXIF orientation swaps the stored width and height
+    follow_exif: bool = True
+    jpeg: bool = False
+
+    @classmethod
+    def probe(cls, path: Path) -> "ImageFile":
+        """Reads the header alone."""
+        try:
+            with Image.open(path) as image:
+                # The base method, since PNG's own decodes the whole file in search of a late tag.
+                turned = Image.Image.getexif(image).get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+                # Pillow reports a TIFF's size with the turn applied already.
+                swap = turned and image.format != "TIFF"
+                width, height = image.size[::-1] if swap else image.size
+                return cls(path, width, height, turned, jpeg=image.format in ("JPEG", "MPO"))
+        except (OSError, ValueError, Image.DecompressionBombError) as error:
+            raise UserError(f"{path}: not a readable image ({error})") from error
+
+    def as_stored(self) -> "ImageFile":
+        """The image as a tool that ignores EXIF shows it."""
+        width, height = (self.height, self.width) if self.turned else (self.width, self.height)
+        return replace(self, width=width, height=height, turned=False, follow_exif=False)
+
+    def read(self, scale: float = 1.0) -> Pixels:
+        """The whole image, halved as often as drawing it at `scale` allows."""
+        shrink = _halvings(scale)
+        # A JPEG decodes much faster at a fraction of its size, and exactly so if that divides it.
+        fraction = int(np.gcd.reduce([shrink, 8, self.width, self.height])) if self.jpeg else 1
+        flags = _REDUCED_DECODING[fraction] | (
+            0 if self.follow_exif else cv2.IMREAD_IGNORE_ORIENTATION
+        )
+        # With an end marker, a JPEG that lacks its last bytes still decodes.
+        encoded = self.path.read_bytes() + _JPEG_END
+        pixels = cv2.imdecode(np.frombuffer(encoded, np.uint8), flags)
+        if pixels is None:
+            raise UserError(f"{self.path}: the image is damaged and cannot be decoded")
+        if pixels.shape[:2] != (self.height // fraction, self.width // fraction):
+            raise UserError(
+                f"{self.path}: its header and its pixels disagree on size or orientation"
+            )
+        return cv2.cvtColor(reduce_for(pixels, scale * fraction), cv2.COLOR_BGR2RGB)
+
+
+def reduce_for(pixels: Pixels, scale: float) -> Pixels:
+    """Averages pixels down, so that bilinear sampling at `scale` then skips none."""
+    shrink = _halvings(scale)
+    if shrink == 1:
+        return pixels
+    size = (max(pixels.shape[1] // shrink, 1), max(pixels.shape[0] // shrink, 1))
+    return cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
+
+
+def find_files(folder: Path, suffixes: set[str], recursive: bool = True) -> list[Path]:
+    """In order of name, in any letter case, leaving out hidden files and folders."""
+    return sorted(
+        path
+        for path in folder.glob("**/*" if recursive else "*")
+        if path.suffix.lower() in suffixes
+        and not any(part.startswith(".") for part in path.parts[len(folder.parts) :])
+        and not path.is_dir()
+    )
+
+
+def _halvings(scale: float) -> int:
+    """The power of two that brings `scale` to a half or more."""
+    return 1 << max(int(np.ceil(-np.log2(scale))) - 1, 0)

@@ -1,0 +1,89 @@
+"""A model's scores on one split of a dataset."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from detectors import drawing, metrics
+from detectors.data.placement import Placement
+from detectors.data.records import Dataset, Example
+from detectors.data.splits import Split
+from detectors.engine.predictor import DISPLAY_SCORE, Predictor
+from detectors.engine.results import detections_file
+from detectors.errors import UserError
+from detectors.files import write_json
+from detectors.structures import Prediction
+
+_PICTURES, _PICTURE_SIDE = 12, 400
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    metrics: dict[str, Any]
+    examples: Sequence[Example]
+    predictions: Sequence[Prediction]  # labelled with the dataset's classes
+
+    def write(self, folder: Path) -> None:
+        with detections_file(folder / "detections.json") as add:
+            for example, found in zip(self.examples, self.predictions, strict=True):
+                add(example.name, example.name + example.image.path.suffix, found)
+        write_json(folder / "metrics.json", self.metrics)
+
+    def picture(self) -> Image.Image:
+        """Predictions against the truth, on images from all through the split."""
+        count = min(len(self.examples), _PICTURES)
+        rows = np.linspace(0, len(self.examples) - 1, count, dtype=int)
+        return drawing.contact_sheet([_draw(self.examples[i], self.predictions[i]) for i in rows])
+
+
+def evaluate(model: Predictor, dataset: Dataset, split: Split) -> Evaluation:
+    """Classes are matched by name. One that the model lacks scores 0."""
+    classes = dataset.classes
+    translation = np.array(
+        [classes.index(name) if name in classes else -1 for name in model.classes]
+    )
+    if translation.max() < 0:
+        raise UserError(
+            f"no class of the model ({', '.join(model.classes)}) is in {dataset.path} ({', '.join(classes)})"
+        )
+    config = model.record.config
+    min_score = config["detect"]["min_score"]
+    predictions = []
+    for found in model.predict([example.image for example in split.examples], min_score):
+        labels = translation[found.labels]
+        predictions.append(
+            Prediction(found.boxes, found.scores, labels, classes).select(labels >= 0)
+        )
+    truths = [metrics.Truth(e.boxes, e.labels, e.difficult) for e in split.examples]
+    figures = metrics.score(truths, predictions, classes, count_from=DISPLAY_SCORE)
+    figures["protocol"] = {
+        "data": str(dataset.path),
+        "split": split.name,
+        "smoke_test": dataset.smoke_test,
+        "step": model.step,
+        "image_size": model.image_size,
+        "resize": model.resize,
+        "precision": np.dtype(model.detector.dtype).name,
+        "min_score": min_score,
+        "nms_iou": model.nms_iou,
+        "max_detections": model.record.max_detections,
+        "classes_only_in_model": [name for name in model.classes if name not in classes],
+        "classes_only_in_data": [name for name in classes if name not in model.classes],
+    } | figures["protocol"]
+    return Evaluation(figures, split.examples, predictions)
+
+
+def _draw(example: Example, found: Prediction) -> Image.Image:
+    image = example.image
+    placement = Placement.centred(image.width, image.height, _PICTURE_SIDE, "letterbox")
+    pixels = placement.on_canvas(
+        placement.visible_part(image.read(placement.size[0] / image.width))
+    )
+    shown = found._replace(boxes=placement.to_canvas(found.boxes)).select(
+        found.scores >= DISPLAY_SCORE
+    )
+    return drawing.draw(pixels, shown, placement.to_canvas(example.boxes))

@@ -1,0 +1,93 @@
+"""The weights that a run starts from: seeded ones, overlaid with what the config's `init` names."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+from flax.traverse_util import flatten_dict, unflatten_dict
+from ml_collections import ConfigDict
+
+from detectors.console import say
+from detectors.engine.predictor import load
+from detectors.errors import UserError
+from detectors.models.detector import Arrays, Detector, Variables
+from detectors.weights import darknet, timm
+
+
+def frozen_layers(init: ConfigDict) -> tuple[str, ...]:
+    """Only loaded weights are worth keeping as they are."""
+    return tuple(init.frozen) if _given(init.weights) or _given(init.backbone) else ()
+
+
+def initial_variables(detector: Detector, init: ConfigDict, seed: int) -> Variables:
+    expected = flatten_dict(detector.variable_shapes())
+    source, loaded = "nothing", {}
+    if _given(init.weights):
+        source, loaded = init.weights, _read_detector(Path(init.weights).expanduser(), detector)
+        # Layers whose size follows the number of classes may differ, and then start afresh.
+        other = flatten_dict(detector.clone(num_classes=detector.num_classes + 1).variable_shapes())
+        per_class = {path for path in expected if expected[path].shape != other[path].shape}
+        loaded = {
+            p: x for p, x in loaded.items() if p not in per_class or x.shape == expected[p].shape
+        }
+    elif _given(init.backbone):
+        source, loaded = init.backbone, _read_backbone(init.backbone, detector)
+
+    for path, array in loaded.items():
+        if path not in expected or array.shape != expected[path].shape:
+            raise UserError(
+                f"{source} does not fit this model, which has no {'/'.join(path[1:])} of shape {array.shape}"
+            )
+        if not np.isfinite(array).all():
+            raise UserError(f"{source} is damaged: {'/'.join(path[1:])} is not finite")
+    if loaded:
+        say(
+            f"Loaded {source}. Untrained: {', '.join(_untrained(set(expected), set(loaded))) or 'nothing'}"
+        )
+    return unflatten_dict(flatten_dict(detector.initial_variables(seed)) | loaded)
+
+
+def _given(source: str) -> bool:
+    return source.lower() not in ("", "none")
+
+
+def _read_detector(path: Path, detector: Detector) -> Arrays:
+    if path.is_dir():
+        return {key: np.asarray(array) for key, array in flatten_dict(load(path).variables).items()}
+    if not path.exists():
+        raise UserError(f"init.weights: there is no file or work folder {path}")
+    return darknet.read_whole(path, detector)
+
+
+def _read_backbone(source: str, detector: Detector) -> Arrays:
+    path = Path(source).expanduser()
+    is_darknet = re.search(r"\.(weights|conv\.\d+)$", source)
+    if path.suffix in (".pth", ".pt", ".bin"):
+        raise UserError(
+            f"init.backbone: {path} is a pickle, which can run code. Use a .safetensors file."
+        )
+    if path.is_file():
+        is_timm = path.suffix == ".safetensors"
+        return timm.read_resnet(path) if is_timm else darknet.read_first_layers(path, detector)
+    if re.fullmatch(r"\w[\w.-]*/[\w.-]+", source) and not (
+        is_darknet or path.suffix == ".safetensors"
+    ):
+        return timm.read_resnet(timm.download(source))
+    origin = " (Darknet's are at https://pjreddie.com/darknet/yolo/)" if is_darknet else ""
+    raise UserError(
+        f"init.backbone: there is no file {path}. Give --config.init.backbone the path of one{origin}, "
+        "a hub name such as timm/resnet18.a1_in1k, or none to train from scratch."
+    )
+
+
+def _untrained(expected: set[tuple[str, ...]], loaded: set[tuple[str, ...]]) -> list[str]:
+    """The largest parts of the network that got nothing."""
+    touched = {path[1:end] for path in loaded for end in range(2, len(path))}
+    return sorted(
+        {
+            "/".join(
+                next(path[1:end] for end in range(2, len(path) + 1) if path[1:end] not in touched)
+            )
+            for path in expected - loaded
+        }
+    )

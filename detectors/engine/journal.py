@@ -1,0 +1,105 @@
+"""What a run reports as it goes: the terminal, `metrics.jsonl`, TensorBoard and pictures."""
+
+import json
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import Any, TextIO
+
+import jax
+import numpy as np
+from rich.progress import Progress
+from tensorboardX import SummaryWriter
+
+from detectors import drawing
+from detectors.console import console, progress_bar, say
+from detectors.engine.evaluation import Evaluation
+from detectors.engine.results import headline
+from detectors.engine.step import StepLog
+from detectors.engine.workdir import Workdir
+from detectors.files import replacing
+from detectors.metrics import HEADLINE
+from detectors.structures import Batch, Prediction
+
+_BATCH_PICTURES = 16
+
+
+@contextmanager
+def open_journal(workdir: Workdir, start: int, steps: int, batch_size: int) -> Iterator["Journal"]:
+    """Entries after step `start` are dropped: the run is about to take those steps again."""
+    workdir.pictures.mkdir(exist_ok=True)
+    path = workdir.path / "metrics.jsonl"
+    lines = path.read_text().splitlines(keepends=True) if path.exists() else []
+    with replacing(path) as draft:
+        # A kill may have cut the last line short.
+        whole = (line for line in lines if line.endswith("\n"))
+        draft.write_text("".join(line for line in whole if json.loads(line)["step"] <= start))
+    with (
+        path.open("a") as file,
+        SummaryWriter(
+            str(workdir.path / "tensorboard"), purge_step=start + 1, flush_secs=10
+        ) as board,
+        progress_bar() as bar,
+    ):
+        bar.add_task("compiling", total=steps, completed=start)
+        yield Journal(workdir, steps, batch_size, file, board, bar)
+
+
+@dataclass
+class Journal:
+    workdir: Workdir
+    steps: int
+    batch_size: int
+    file: TextIO
+    board: SummaryWriter
+    bar: Progress
+    logs: list[StepLog] = field(default_factory=list)
+    since: float = field(default_factory=time.perf_counter)
+
+    def add_step(self, step: int, log: StepLog, write: bool) -> None:
+        """An entry is the mean of the steps since the last one."""
+        self.logs.append(log)
+        self.bar.update(self.bar.task_ids[0], completed=step)
+        if not write:
+            return
+        mean = jax.tree.map(lambda *values: float(np.mean(values)), *self.logs)
+        steps_per_second = len(self.logs) / (time.perf_counter() - self.since)
+        self.logs, self.since = [], time.perf_counter()
+        loss, speed = sum(mean.terms.values()), steps_per_second * self.batch_size
+        self._write(
+            step,
+            {"loss": loss}
+            | {f"loss/{name}": value for name, value in mean.terms.items()}
+            | {name: total / size for name, (total, size) in mean.diagnostics.items() if size}
+            | {"learning_rate": float(log.learning_rate), "gradient_norm": mean.gradient_norm}
+            | {"images_per_second": speed},
+        )
+        status = f"loss {loss:.3f}  {speed:.1f} images/s"
+        self.bar.update(self.bar.task_ids[0], description=status)
+        if not console.is_terminal:
+            left = timedelta(seconds=round((self.steps - step) / steps_per_second))
+            say(f"step {step}/{self.steps}  {status}  {left} left")
+
+    def add_evaluation(self, step: int, evaluation: Evaluation) -> None:
+        self._write(step, {f"val/{key}": evaluation.metrics[key] for key in HEADLINE})
+        evaluation.picture().save(self.workdir.pictures / f"val-{step:06}.jpg", quality=90)
+        say(f"step {step}/{self.steps}  val {headline(evaluation.metrics)}")
+        self.since = time.perf_counter()  # scoring is no part of the training speed
+
+    def add_batch(self, step: int, batch: Batch, classes: Sequence[str]) -> None:
+        pictures = []
+        for pixels, boxes, labels, valid in zip(
+            *(np.asarray(x[:_BATCH_PICTURES]) for x in batch), strict=True
+        ):
+            truth = Prediction(boxes, np.ones(len(boxes)), labels, tuple(classes)).select(valid)
+            pictures.append(drawing.draw(pixels, truth, scores=False))
+        drawing.contact_sheet(pictures).save(
+            self.workdir.pictures / f"batch-{step:06}.jpg", quality=90
+        )
+
+    def _write(self, step: int, scalars: dict[str, Any]) -> None:
+        print(json.dumps({"step": step} | scalars), file=self.file, flush=True)
+        for name, value in scalars.items():
+            self.board.add_scalar(name, value, step)

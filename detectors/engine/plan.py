@@ -1,0 +1,120 @@
+"""From a config and its data to the record of a run, new or continued."""
+
+import hashlib
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from detectors.console import say
+from detectors.data.placement import fit_scales
+from detectors.data.records import Dataset, Example
+from detectors.data.splits import Split, training_splits
+from detectors.engine.workdir import RunRecord, Workdir
+from detectors.errors import UserError
+from detectors.models.detector import build_detector
+
+# The length of a run that states none. Small datasets need more passes than large ones.
+_USUAL_EPOCHS, _FEWEST_IMAGES = 30, 6000
+
+
+@dataclass(frozen=True)
+class Plan:
+    record: RunRecord
+    dataset: Dataset
+    train: Split
+    val: Split
+
+
+def plan_run(config: ConfigDict, dataset: Dataset, workdir: Workdir) -> Plan:
+    train, val = _splits(dataset, config.data.to_dict())
+    for split in (train, val):
+        if all(example.difficult.all() for example in split.examples):
+            raise UserError(f"{dataset.path}: {split.name} has no labelled object")
+    record = workdir.read_record()
+    if record is None:
+        return Plan(_new_record(config, dataset, train, val), dataset, train, val)
+
+    differences = record.differences(config)
+    same_data = record.data_digest == _digest(train, val)
+    if same_data:
+        differences.pop("data.path", None)  # the dataset has only moved
+    if tuple(record.classes) != dataset.classes:
+        differences["classes"] = f"classes: {record.classes} there, {list(dataset.classes)} now"
+    if differences:
+        raise UserError(
+            "\n  ".join([f"{workdir.path} holds a run with another config:", *differences.values()])
+            + "\nChoose another --workdir, or delete that one."
+        )
+    if not same_data:
+        say(
+            "Warning: the images or labels have changed since this run began. It goes on with the new ones."
+        )
+    return Plan(record, dataset, train, val)
+
+
+def recorded_val_split(record: RunRecord, dataset: Dataset) -> Split | None:
+    """The split that a run was scored on, if this is the run's dataset, wherever it lies now."""
+    try:
+        train, val = _splits(dataset, record.config["data"])
+    except UserError:
+        return None
+    same_place = record.config["data"]["path"] == str(dataset.path)
+    return val if same_place or record.data_digest == _digest(train, val) else None
+
+
+def _splits(dataset: Dataset, data: dict[str, Any]) -> tuple[Split, Split]:
+    names = data["train_split"], data["val_split"]
+    return training_splits(dataset, *names, data["use_test_split"], data["seed"])
+
+
+def _new_record(config: ConfigDict, dataset: Dataset, train: Split, val: Split) -> RunRecord:
+    fields: dict[str, Any] = config.model.to_dict()
+    detector = build_detector(fields, len(dataset.classes), np.float32)
+    side, multiple = config.data.image_size, detector.canvas_multiple
+    if side % multiple:
+        raise UserError(f"data.image_size must be a multiple of {multiple}, not {side}")
+    fitted = detector.fitted_to(
+        _box_sizes(train.examples, side, config.data.resize), config.data.seed
+    )
+    most_objects = max(len(example.boxes) for example in train.examples)
+    return RunRecord(
+        config=config.to_dict(),
+        classes=list(dataset.classes),
+        model=fields | {key: getattr(fitted, key) for key in fields if key != "name"},
+        steps=_steps(config.train, len(train.examples)),
+        max_detections=config.detect.max_detections or max(100, 2 * most_objects),
+        splits={"train": train.name, "val": val.name},
+        data_digest=_digest(train, val),
+    )
+
+
+def _steps(train: ConfigDict, images: int) -> int:
+    if train.epochs:
+        return math.ceil(train.epochs * images / train.batch_size)
+    return train.steps or math.ceil(max(_USUAL_EPOCHS * images, _FEWEST_IMAGES) / train.batch_size)
+
+
+def _box_sizes(examples: Sequence[Example], side: int, resize: str) -> np.ndarray:
+    """Widths and heights of the training boxes, in canvas pixels."""
+    return np.concatenate(
+        [
+            (e.boxes[:, 2:] - e.boxes[:, :2])[~e.difficult]
+            * fit_scales(e.image.width, e.image.height, side, resize)
+            for e in examples
+        ]
+    )
+
+
+def _digest(*splits: Split) -> str:
+    digest = hashlib.sha256()
+    for split in splits:
+        digest.update(b"%d" % len(split.examples))
+        for example in split.examples:
+            digest.update(ascii((example.name, example.image.width, example.image.height)).encode())
+            for array in (example.boxes, example.labels, example.difficult):
+                digest.update(array.tobytes())
+    return digest.hexdigest()

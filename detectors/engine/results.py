@@ -1,0 +1,74 @@
+"""Results as users get them: `detections.json`, and scores on the terminal."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from rich import box
+from rich.table import Table
+
+from detectors.console import console, say
+from detectors.files import replacing
+from detectors.metrics.coco import MAX_DETECTIONS, corner_and_size
+from detectors.structures import Prediction
+
+_COLUMNS = {
+    **{"objects": "objects", "ap": "AP", "ap50": "AP50", "voc07_map": "VOC07", "voc_map": "VOC"},
+    **{"tp": "TP", "fp": "FP", "fn": "FN", "precision": "prec.", "recall": "recall"},
+}
+
+
+@contextmanager
+def detections_file(path: Path) -> Iterator[Callable[[str, str, Prediction], None]]:
+    """Gives `add(image_id, file_name, prediction)`, which streams COCO's results list to `path`."""
+    with replacing(path) as draft, draft.open("w", encoding="utf-8") as file:
+        separator = ""
+
+        def add(image_id: str, file_name: str, found: Prediction) -> None:
+            nonlocal separator
+            columns = corner_and_size(found.boxes), found.scores, found.labels
+            for bbox, score, label in zip(*(column.tolist() for column in columns), strict=True):
+                row = {"image_id": image_id, "category_id": label + 1, "bbox": bbox, "score": score}
+                row |= {"file_name": file_name, "category_name": found.classes[label]}
+                file.write(f"{separator}\n{json.dumps(row)}")
+                separator = ","
+
+        file.write("[")
+        yield add
+        file.write("\n]\n")
+
+
+def headline(metrics: Mapping[str, Any]) -> str:
+    return "  ".join(f"{key.upper()} {metrics[key]:.3f}" for key in ("ap", "ap50", "ap75"))
+
+
+def say_scores(metrics: Mapping[str, Any]) -> None:
+    table = Table("class", box=box.SIMPLE_HEAD, padding=(0, 1, 0, 0))
+    for title in _COLUMNS.values():
+        table.add_column(title, justify="right", no_wrap=True)
+    for name, figures in (*metrics["per_class"].items(), ("all", metrics)):
+        table.add_row(name, *(_cell(figures[key]) for key in _COLUMNS))
+    console.print(table)
+
+    protocol = metrics["protocol"]
+    say(
+        "{headline} on the {images} images of {split}, at step {step}\n"
+        "Protocol: {resize} to {image_size}, {precision}, score above {min_score}, NMS {nms_iou}, "
+        "at most {max_detections} boxes per image (for AP, {cap} per class). Counts: {counts}.".format(
+            headline=headline(metrics), cap=MAX_DETECTIONS, **protocol
+        )
+    )
+    if protocol["classes_only_in_data"]:
+        say(f"Unknown to the model, and scored 0: {', '.join(protocol['classes_only_in_data'])}")
+    if protocol["classes_only_in_model"]:
+        say(f"Not in the data, and not scored: {', '.join(protocol['classes_only_in_model'])}")
+    if protocol["smoke_test"]:
+        say("These are generated shapes: a smoke test, which says nothing about real pictures.")
+
+
+def _cell(value: float | None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:.3f}" if isinstance(value, float) else str(value)

@@ -1,0 +1,138 @@
+"""The training state, and the one compiled step that advances it."""
+
+from collections.abc import Callable, Sequence
+from fnmatch import fnmatchcase
+from functools import cache
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from flax.traverse_util import flatten_dict, unflatten_dict
+from jaxtyping import Array
+
+from detectors.engine.devices import Layout
+from detectors.engine.optimizer import Hyper, Optimizer, Tree
+from detectors.errors import UserError
+from detectors.models.detector import Detector, Losses, Mean, Variables
+from detectors.structures import Batch
+
+
+class TrainState(NamedTuple):
+    step: Array
+    trained: Variables  # params and batch_stats that change
+    frozen: Variables  # those that do not
+    average: Variables | None  # the moving average of `trained`
+    optimizer: Tree
+
+    @classmethod
+    def create(
+        cls, variables: Variables, frozen: Sequence[str], optimizer: Optimizer, ema: bool
+    ) -> "TrainState":
+        """`frozen` holds layer paths such as `backbone/stem`, in which `*` matches anything."""
+        flat = flatten_dict(variables)
+        fixed: dict[tuple[str, ...], Array] = {}
+        for pattern in frozen:
+            matches = [path for path in flat if fnmatchcase("/".join(path[1:]), f"{pattern}/*")]
+            if not matches:
+                layers = dict.fromkeys("/".join(path[1:3]) for path in flat)
+                raise UserError(f"init.frozen: {pattern!r} matches none of {', '.join(layers)}")
+            fixed |= {path: flat[path] for path in matches}
+        rest = unflatten_dict({path: value for path, value in flat.items() if path not in fixed})
+        if "params" not in rest:
+            raise UserError("init.frozen leaves nothing to train")
+        return _start({"batch_stats": {}} | rest, unflatten_dict(fixed), optimizer, ema)
+
+    def weights(self) -> Variables:
+        """The variables to detect with."""
+        return _merge(self.frozen, self.average or self.trained)
+
+
+class StepLog(NamedTuple):
+    terms: dict[str, Array]
+    diagnostics: dict[str, Mean]
+    learning_rate: Array
+    gradient_norm: Array
+
+
+Step = Callable[[TrainState, Batch, Hyper], tuple[TrainState, StepLog]]
+
+
+@cache
+def compiled_step(detector: Detector, optimizer: Optimizer, layout: Layout) -> Step:
+    """Takes a batch from `layout.shard`. The state that is passed in is used up."""
+
+    def train_step(state: TrainState, batch: Batch, hyper: Hyper) -> tuple[TrainState, StepLog]:
+        gradients, (losses, batch_stats) = _mean_over_passes(
+            lambda micro_batches: _gradients(detector, state, micro_batches, hyper), batch
+        )
+        norm = optax.tree.norm(gradients)
+        clip = jnp.where(norm > hyper.clip_norm, hyper.clip_norm / norm, 1)
+        rate = optimizer.learning_rate(state.step, hyper)
+        params, moments = optimizer.update(
+            state.trained["params"], optax.tree.scale(clip, gradients), state.optimizer, rate, hyper
+        )
+        trained = {"params": params, "batch_stats": batch_stats}
+        average = state.average
+        if average is not None:
+            # The window grows with the run, so that early averages forget the initial weights.
+            decay = jnp.minimum(hyper.ema_decay, (1 + state.step) / (10 + state.step))
+            average = optax.incremental_update(trained, average, 1 - decay)
+        log = StepLog(losses.terms, losses.diagnostics, rate, norm)
+        return TrainState(state.step + 1, trained, state.frozen, average, moments), log
+
+    return jax.jit(train_step, donate_argnums=0, out_shardings=layout.replicated)
+
+
+def _gradients(detector: Detector, state: TrainState, micro_batches: Batch, hyper: Hyper) -> Any:
+    """One pass. Frozen layers are constants here, so nothing flows back into them."""
+
+    def one_micro_batch(params: Tree, batch: Batch) -> tuple[Losses, Tree]:
+        variables = {
+            "params": _merge(state.frozen.get("params", {}), params),
+            "batch_stats": state.trained["batch_stats"],
+            "frozen_stats": state.frozen.get("batch_stats", {}),
+        }
+        losses, updated = detector.apply(
+            variables, batch, state.step, hyper.loss, method="loss", mutable=["batch_stats"]
+        )
+        terms = {name: term.value for name, term in losses.terms.items()}
+        return losses._replace(terms=terms), updated["batch_stats"]
+
+    def objective(params: Tree) -> tuple[Array, tuple[Losses, Tree]]:
+        if len(micro_batches.images) == 1:
+            losses, stats = one_micro_batch(params, _first(micro_batches))
+        else:
+            each = jax.vmap(one_micro_batch, in_axes=(None, 0))(params, micro_batches)
+            losses, stats = jax.tree.map(lambda x: x.mean(axis=0), each)
+        return sum(losses.terms.values()), (losses, stats)
+
+    return jax.grad(objective, has_aux=True)(state.trained["params"])
+
+
+def _mean_over_passes(function: Callable[[Batch], Tree], batch: Batch) -> Tree:
+    passes = len(batch.images)
+    if passes == 1:
+        return function(_first(batch))
+    function = jax.jit(function)  # so that the scan reuses the trace that finds the shapes
+    zeros = jax.tree.map(lambda x: jnp.zeros(x.shape), jax.eval_shape(function, _first(batch)))
+    mean, _ = jax.lax.scan(
+        lambda mean, part: (optax.tree.add_scale(mean, 1 / passes, function(part)), None),
+        zeros,
+        batch,
+    )
+    return mean
+
+
+def _start(trained: Variables, frozen: Variables, optimizer: Optimizer, ema: bool) -> TrainState:
+    moments = optimizer.init(trained["params"])
+    average = jax.tree.map(jnp.copy, trained) if ema else None
+    return TrainState(jnp.int32(0), trained, frozen, average, moments)
+
+
+def _first(batch: Batch) -> Batch:
+    return jax.tree.map(lambda x: x[0], batch)
+
+
+def _merge(first: Variables, second: Variables) -> Variables:
+    return unflatten_dict(flatten_dict(first) | flatten_dict(second))

@@ -1,0 +1,196 @@
+"""The one trainer. It never asks which detector it has."""
+
+import copy
+import math
+import os
+import time
+from collections import deque
+from contextlib import closing
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+from ml_collections import ConfigDict
+
+from detectors.config import validate
+from detectors.console import say, say_problems
+from detectors.data.augment import Augmentation
+from detectors.data.pipeline import TrainingBatches, canvas_sides
+from detectors.data.shapes import write_shapes
+from detectors.data.voc import read_voc
+from detectors.engine import devices
+from detectors.engine.evaluation import Evaluation, evaluate
+from detectors.engine.initial_weights import frozen_layers, initial_variables
+from detectors.engine.journal import Journal, open_journal
+from detectors.engine.optimizer import Hyper, Optimizer
+from detectors.engine.plan import Plan, plan_run
+from detectors.engine.predictor import Predictor, load, recorded_detector
+from detectors.engine.results import say_scores
+from detectors.engine.signals import Stopped, deferred_signals
+from detectors.engine.step import StepLog, TrainState, compiled_step
+from detectors.engine.workdir import Workdir
+from detectors.errors import UserError
+
+_STEPS_AHEAD = 2  # the host reads a step's log only once this many more are queued on the device
+_BATCHES_DRAWN = 3
+
+
+def train(config: ConfigDict, workdir: str | os.PathLike[str]) -> dict[str, Any]:
+    """Trains, or continues the run in `workdir`, and returns the content of `metrics.json`."""
+    validate(config)
+    config = copy.deepcopy(config)
+    if not (config.data.path or config.data.shapes):
+        raise UserError("this experiment needs a dataset: give --data PATH")
+    folder = Workdir(Path(workdir).expanduser())
+    with folder.held():
+        path = config.data.path or write_shapes(folder.path / "shapes", config.data.seed)
+        dataset = read_voc(Path(path).expanduser().resolve())
+        config.data.path = str(dataset.path)
+        say_problems(dataset.problems)
+        evaluation = _Run(config, plan_run(config, dataset, folder), folder).finish()
+        evaluation.write(folder.path)
+    say_scores(evaluation.metrics)
+    say(f"Scores are in {folder.path / 'metrics.json'}, and pictures in {folder.pictures}")
+    return evaluation.metrics
+
+
+class _Best(NamedTuple):
+    score: float = -math.inf
+    evaluations_since: int = 0
+
+
+class _Run:
+    def __init__(self, config: ConfigDict, plan: Plan, workdir: Workdir) -> None:
+        self.config, self.plan, self.workdir = config, plan, workdir
+        self.steps = plan.record.steps
+        self.detector = recorded_detector(plan.record)
+        self.optimizer = Optimizer(config.optimizer.name, config.optimizer.schedule)
+
+        data, train = config.data, config.train
+        ratios = data.multi_scale_range if data.multi_scale else (1, 1)
+        sides = canvas_sides(data.image_size, ratios, self.detector.canvas_multiple)
+        augmentation = Augmentation(**data.augment)
+        self.batches = TrainingBatches(
+            plan.train.examples, train.batch_size, sides, data.resize, augmentation, config.seed
+        )
+        fitting = train.images_per_pass or devices.images_that_fit(max(sides), self.detector.dtype)
+        self.layout = devices.Layout.plan(train.batch_size, train.micro_batch, fitting)
+
+        self._say_summary()
+        state, self.best = self._starting_point()
+        self.step = int(state.step)
+        self.state: TrainState = jax.device_put(state, self.layout.replicated)
+        self.unread: deque[tuple[int, StepLog]] = deque()
+        self.evaluation: Evaluation | None = None
+        self.saved_at = time.monotonic()
+        workdir.write_record(plan.record)
+
+    def finish(self) -> Evaluation:
+        """Trains to the end, and scores the weights that `load` gives for the work folder."""
+        if not self._finished:
+            batch_size = self.config.train.batch_size
+            with open_journal(self.workdir, self.step, self.steps, batch_size) as journal:
+                self._train(journal)
+        if self.step < self.steps:
+            say(
+                f"Stopped early: {self.config.train.monitor} was best at step {self.workdir.best.step}"
+            )
+        if self.evaluation and self.workdir.final(self.plan.record).step == self.step:
+            return self.evaluation
+        return evaluate(load(self.workdir.path), self.plan.dataset, self.plan.val)
+
+    def _train(self, journal: Journal) -> None:
+        train = self.config.train
+        train_step = compiled_step(self.detector, self.optimizer, self.layout)
+        hyper = jax.device_put(Hyper.of(self.config, self.steps), self.layout.replicated)
+        workers = self.config.data.workers or devices.default_workers()
+        batches = self.batches.stream(self.step, self.steps, workers)
+        with closing(batches), deferred_signals() as signals:
+            for batch in batches:
+                self.state, log = train_step(self.state, self.layout.shard(batch), hyper)
+                self.step += 1
+                self.unread.append((self.step, jax.copy_to_host_async(log)))
+                if self.step <= _BATCHES_DRAWN:
+                    journal.add_batch(self.step, batch, self.plan.record.classes)
+                self._read_logs(journal, leave=_STEPS_AHEAD)
+
+                overdue = time.monotonic() - self.saved_at >= 60 * train.checkpoint_minutes
+                if self._is_scored(self.step) or overdue or signals:
+                    self._read_logs(journal, leave=0)  # so that only finite states are saved
+                    if self._is_scored(self.step):
+                        self._score(journal)
+                    self._save()
+                    if self._finished:
+                        return
+                    if signals:
+                        say(f"Saved step {self.step}. The same command continues the run.")
+                        raise Stopped(signals[0])
+
+    @property
+    def _finished(self) -> bool:
+        patience = self.config.train.patience or math.inf
+        return self.step >= self.steps or self.best.evaluations_since >= patience
+
+    def _is_scored(self, step: int) -> bool:
+        """Evaluations are spread evenly, with the last at the end."""
+        count = self.config.train.evaluations
+        return step * count // self.steps > (step - 1) * count // self.steps
+
+    def _read_logs(self, journal: Journal, leave: int) -> None:
+        while len(self.unread) > leave:
+            step, log = jax.device_get(self.unread.popleft())
+            figures = {f"{name} loss": value for name, value in log.terms.items()}
+            for name, value in (figures | {"gradient": log.gradient_norm}).items():
+                if not math.isfinite(value):
+                    files = ", ".join(e.image.path.name for e in self.batches.examples(step - 1))
+                    raise UserError(
+                        f"the {name} is {value} at step {step}, on {files}. No checkpoint was touched. "
+                        "Check those labels, or lower optimizer.learning_rate."
+                    )
+            due = step == 1 or step % self.config.train.log_every == 0 or self._is_scored(step)
+            journal.add_step(step, log, write=due)
+
+    def _score(self, journal: Journal) -> None:
+        weights = self.state.weights()
+        model = Predictor.of(self.plan.record, weights, self.step)
+        self.evaluation = evaluate(model, self.plan.dataset, self.plan.val)
+        journal.add_evaluation(self.step, self.evaluation)
+        score = self.evaluation.metrics[self.config.train.monitor]
+        if score > self.best.score:
+            self.best = _Best(score)
+            self.workdir.best.save(self.step, weights=weights)
+        else:
+            self.best = _Best(self.best.score, self.best.evaluations_since + 1)
+
+    def _save(self) -> None:
+        self.workdir.latest.save(
+            self.step, weights=self.state.weights(), training=(self.state, self.best)
+        )
+        self.saved_at = time.monotonic()
+
+    def _starting_point(self) -> tuple[TrainState, _Best]:
+        config = self.config
+
+        def new_state(variables: Any) -> TrainState:
+            return TrainState.create(
+                variables, frozen_layers(config.init), self.optimizer, config.train.ema > 0
+            )
+
+        if self.workdir.latest.step is None:
+            return new_state(initial_variables(self.detector, config.init, config.seed)), _Best()
+        say(f"Continuing from step {self.workdir.latest.step}")
+        shapes = jax.eval_shape(new_state, self.detector.variable_shapes())
+        state, best = self.workdir.latest.restore("training", (shapes, _Best()))
+        return state, _Best(float(best.score), int(best.evaluations_since))
+
+    def _say_summary(self) -> None:
+        plan, layout, batch_size = self.plan, self.layout, self.config.train.batch_size
+        train, val = plan.train, plan.val
+        say(f"Classes: {', '.join(plan.dataset.classes)}")
+        say(
+            f"Training on {len(train.examples)} images ({train.name}), scoring on {len(val.examples)} ({val.name})"
+        )
+        say(
+            f"{self.steps} steps of {batch_size} images ({self.steps * batch_size / len(train.examples):.1f} epochs), "
+            f"batch norm over {layout.micro_batch}, on {devices.describe_devices()} in {self.detector.dtype}"
+        )

@@ -1,0 +1,115 @@
+"""A run's work folder: what it records, and who may write to it."""
+
+import json
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import filelock
+from ml_collections import ConfigDict
+
+import detectors
+from detectors.config import flatten
+from detectors.engine.checkpoints import Checkpoints
+from detectors.errors import UserError
+from detectors.files import write_json
+
+FORMAT_VERSION = 1
+
+_OUTPUTS = (
+    "checkpoints",
+    "pictures",
+    "tensorboard",
+    "metrics.json",
+    "metrics.jsonl",
+    "detections.json",
+)
+# These change how a run proceeds and not what it learns, so they may differ when it resumes.
+_FREE_KEYS = {
+    "data.workers",
+    "train.images_per_pass",
+    "train.log_every",
+    "train.checkpoint_minutes",
+}
+
+
+def _versions() -> dict[str, str]:
+    libraries = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
+    return {"jax-detectors": detectors.__version__, "python": platform.python_version()} | {
+        name: metadata.version(name) for name in libraries
+    }
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    """The content of `run.json`: the config, and all that was derived from it and the data."""
+
+    config: dict[str, Any]
+    classes: list[str]
+    model: dict[str, Any]  # the config's section, with what the data filled in
+    steps: int
+    max_detections: int
+    splits: dict[str, str]
+    data_digest: str
+    versions: dict[str, str] = field(default_factory=_versions)
+    format_version: int = FORMAT_VERSION
+
+    def differences(self, config: ConfigDict) -> dict[str, str]:
+        """What keeps `config` from continuing this run, by key."""
+        before, now = flatten(self.config), json.loads(json.dumps(flatten(config)))
+        before = json.loads(json.dumps(before))
+        return {
+            key: f"{key}: {before[key]!r} there, {now[key]!r} now"
+            for key in sorted(before.keys() & now.keys() - _FREE_KEYS)
+            if before[key] != now[key]
+        }
+
+
+class Workdir:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.latest = Checkpoints(path / "checkpoints" / "latest")
+        self.best = Checkpoints(path / "checkpoints" / "best")
+        self.pictures = path / "pictures"
+        self._record = path / "run.json"
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Keeps other runs out. The system drops the lock if this process dies."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = filelock.FileLock(self.path / ".lock").acquire(blocking=False)
+        except filelock.Timeout as error:
+            raise UserError(f"{self.path} is in use by another run") from error
+        with lock:
+            foreign = [name for name in _OUTPUTS if (self.path / name).exists()]
+            if foreign and not self._record.exists():
+                raise UserError(
+                    f"{self.path} is no work folder, and its {foreign[0]} would be overwritten"
+                )
+            yield
+
+    def read_record(self) -> RunRecord | None:
+        if not self._record.exists():
+            return None
+        try:
+            fields = json.loads(self._record.read_bytes())
+            if fields["format_version"] <= FORMAT_VERSION:
+                return RunRecord(**fields)
+        except (ValueError, KeyError, TypeError) as error:
+            raise UserError(f"{self._record} is damaged: {error!r}") from error
+        raise UserError(
+            f"{self._record} has format {fields['format_version']}: upgrade jax-detectors"
+        )
+
+    def write_record(self, record: RunRecord) -> None:
+        write_json(self._record, asdict(record))
+
+    def final(self, record: RunRecord) -> Checkpoints:
+        """The run's model: its last weights, or its best if it stops early."""
+        stops_early = record.config["train"]["patience"] and self.best.step is not None
+        return self.best if stops_early else self.latest

@@ -1,0 +1,87 @@
+"""What the trainer and the predictor ask of a detector."""
+
+import pkgutil
+from collections.abc import Mapping
+from typing import Any, ClassVar, NamedTuple, Self
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike, DTypeLike
+from jaxtyping import Array, Float, UInt8
+
+from detectors.errors import UserError
+from detectors.structures import Batch, Detections
+
+Images = UInt8[Array, "n h w 3"]
+Variables = dict[str, Any]
+Arrays = dict[tuple[str, ...], np.ndarray]  # variables by path, the collection first
+
+
+class Mean(NamedTuple):
+    """A sum with its count, so that means over several batches come out right."""
+
+    total: ArrayLike
+    size: ArrayLike
+
+    @property
+    def value(self) -> Array:
+        return self.total / jnp.maximum(self.size, 1)
+
+
+class Losses(NamedTuple):
+    terms: dict[str, Mean]  # weighted already: the trainer minimises the sum of their values
+    diagnostics: dict[str, Mean]  # only logged
+
+
+class Detector(nn.Module):
+    """A Flax module whose `__call__(images)` runs the whole network, with `loss` and `detect`.
+
+    Its fields are the config's `model` section. A submodule named `backbone` receives
+    `init.backbone`.
+    """
+
+    num_classes: int
+    dtype: DTypeLike = jnp.float32
+
+    canvas_multiple: ClassVar[int] = 32
+
+    def loss(self, batch: Batch, step: Array, hyper: Mapping[str, Array]) -> Losses:
+        """`hyper` is the config's `loss` section, traced, so that changing it compiles nothing."""
+        raise NotImplementedError
+
+    def detect(
+        self, images: Images, min_score: ArrayLike, nms_iou: ArrayLike, max_detections: int
+    ) -> Detections:
+        raise NotImplementedError
+
+    @nn.nowrap
+    def fitted_to(self, box_sizes: Float[np.ndarray, "m 2"], seed: int) -> Self:
+        """This detector with the fields filled in that come from the training boxes, if any."""
+        return self
+
+    @nn.nowrap
+    def initial_variables(self, seed: int) -> Variables:
+        """Runs the initialisers alone, which is quicker than compiling the network for them."""
+        return dict(self.lazy_init(jax.random.key(seed), self.sample_input()))
+
+    @nn.nowrap
+    def variable_shapes(self) -> Variables:
+        return jax.eval_shape(self.init, jax.random.key(0), self.sample_input())
+
+    @nn.nowrap
+    def sample_input(self) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct((1, self.canvas_multiple, self.canvas_multiple, 3), jnp.uint8)
+
+
+def build_detector(fields: Mapping[str, Any], num_classes: int, dtype: DTypeLike) -> Detector:
+    """`fields["name"]` is the class, as `package.module:Class`; the rest are its fields."""
+    name, fields = fields["name"], {key: fields[key] for key in fields if key != "name"}
+    try:
+        detector_class = pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise UserError(f"model.name: cannot import {name}: {error}") from error
+    if not (isinstance(detector_class, type) and issubclass(detector_class, Detector)):
+        raise UserError(f"model.name: {name} is not a Detector")
+    return detector_class(num_classes=num_classes, dtype=dtype, **fields)

@@ -1,0 +1,1 @@
+"""Flax layers and backbones. Maps are (images, rows, columns, channels) in the input's dtype."""

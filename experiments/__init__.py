@@ -1,0 +1,1 @@
+"""Ready-made experiments. Each file has a `get_config()`."""

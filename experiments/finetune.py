@@ -1,0 +1,26 @@
+"""YOLOv3's head on an ImageNet ResNet, for your own pictures.
+
+    python launch.py --config experiments/finetune.py --data PATH
+
+Classes, anchors and the length of the run come from the data. docs/figures.md has times and scores.
+"""
+
+from ml_collections import ConfigDict
+
+from detectors.models.yolov3 import yolov3_config
+
+
+def get_config() -> ConfigDict:
+    config = yolov3_config()
+    config.model.update(backbone="resnet18", head_width=0.25, anchors="data")
+    # A reference, so that --config.model.backbone=resnet50 brings its own weights.
+    config.init.backbone = "timm/" + config.model.get_ref("backbone") + ".a1_in1k"
+    config.init.frozen = ("backbone/stem", "backbone/stage1")
+
+    config.data.image_size = 320
+    config.data.augment.update(scale=(0.7, 1.3), aspect=0.1, shift=0.1, min_visible=0.25)
+    config.data.augment.update(hue=0.02, saturation=1.4, value=1.4)
+
+    config.train.update(batch_size=8, ema=0.998, evaluations=5)
+    config.optimizer.update(learning_rate=1e-3, weight_decay=0.05, warmup_steps=50)
+    return config
