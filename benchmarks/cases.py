@@ -41,7 +41,7 @@ class NmsCase:
         centres = centres[which] + sizes[which] * rng.normal(0, 0.12, (self.count, 2))
         sizes = sizes[which] * rng.lognormal(0, 0.15, (self.count, 2))
         boxes = np.hstack([centres - sizes / 2, centres + sizes / 2])
-        return np.float32(boxes), np.float32(rng.permutation(self.count) / self.count)
+        return boxes.astype(np.float32), rng.permutation(self.count).astype(np.float32)
 
 
 CASES: dict[str, NetworkCase | NmsCase] = {

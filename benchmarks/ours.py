@@ -33,14 +33,10 @@ def prepare(case: NetworkCase | NmsCase) -> Work:
         forward, variables = jax.jit(detector.apply), jax.device_put(variables)
         return Work(describe_devices(), lambda: forward(variables, images), jax.block_until_ready)
 
-    shape = (len(images), _OBJECTS_PER_IMAGE)
-    corners = np.random.default_rng(0).uniform(0, case.side, (*shape, 2, 2)).astype(np.float32)
-    batch = Batch(
-        images,
-        np.sort(corners, axis=2).reshape(*shape, 4),
-        np.zeros(shape, np.int32),
-        np.ones(shape, bool),
-    )
+    batch = Batch.blank(len(images), case.side, _OBJECTS_PER_IMAGE)
+    corners = np.random.default_rng(0).uniform(0, case.side, (*batch.valid.shape, 2, 2))
+    batch.images[:], batch.valid[:] = images, True
+    batch.boxes[:] = np.sort(corners, axis=2).reshape(batch.boxes.shape)
     config = load_config("yolov3_voc")
     optimizer = Optimizer(config.optimizer.name, config.optimizer.schedule)
     layout = Layout.plan(len(images), None, len(images))

@@ -99,7 +99,7 @@ def prepare(case: NetworkCase | NmsCase) -> Work:
         ):
             outputs = network(images.to(device, non_blocking=True))
         if case.train:
-            sum(output.float().square().mean() for output in outputs).backward()
+            torch.stack([output.float().square().mean() for output in outputs]).sum().backward()
             optimizer.step()
             optimizer.zero_grad()
 

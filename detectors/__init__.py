@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from detectors.version import VERSION
+
 if TYPE_CHECKING:
     from detectors import ops
     from detectors.config import load_config
@@ -10,7 +12,7 @@ if TYPE_CHECKING:
     from detectors.engine.trainer import train
 
 __all__ = ["load", "load_config", "ops", "train"]
-__version__ = "0.1.0"
+__version__ = VERSION
 
 _HOMES = {"load": "engine.predictor", "load_config": "config", "train": "engine.trainer"}
 

@@ -6,7 +6,7 @@ rows may hold anything. Axes: n images, m object rows, k detection slots.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,17 @@ class Batch(NamedTuple):
     boxes: Float[Array, "n m 4"]
     labels: Int[Array, "n m"]
     valid: Bool[Array, "n m"]
+
+    @classmethod
+    def blank(cls, size: int, side: int, rows: int) -> Batch:
+        """Black images without objects, as NumPy arrays to fill in."""
+        zeros: Any = np.zeros
+        return cls(
+            zeros((size, side, side, 3), np.uint8),
+            zeros((size, rows, 4), np.float32),
+            zeros((size, rows), np.int32),
+            zeros((size, rows), bool),
+        )
 
 
 class Detections(NamedTuple):

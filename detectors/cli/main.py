@@ -116,7 +116,7 @@ def _set_up_process() -> None:
     import jax
 
     cv2.setNumThreads(0)  # images are already decoded side by side
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         cache = platformdirs.user_cache_path("jax-detectors") / "compiled"
         jax.config.update("jax_compilation_cache_dir", str(cache))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)

@@ -38,7 +38,8 @@ def run(arguments: Namespace) -> int:
             if len(found.scores) == model.record.max_detections:
                 say(f"Warning: {path} reached this model's limit of {len(found.scores)} boxes")
     say(
-        f"Found {objects} objects in {len(paths) - failures} images. detections.json and the pictures are in {out}"
+        f"Found {objects} objects in {len(paths) - failures} images. "
+        f"detections.json and the pictures are in {out}"
     )
     return 2 if failures else 0
 
@@ -72,6 +73,7 @@ def _picture_paths(names: Sequence[str], inputs: Sequence[Path], out: Path) -> l
     for picture in pictures.values():
         if picture.resolve().parent in input_folders:
             raise UserError(
-                f"{picture.parent} holds input images, which could be overwritten. Choose another --out."
+                f"{picture.parent} holds input images, which could be overwritten. "
+                "Choose another --out."
             )
     return list(pictures.values())

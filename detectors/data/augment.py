@@ -32,6 +32,8 @@ class Augmentation:
         boxes = placement.to_canvas(example.boxes)
         clipped = boxes.clip(0, side)
         kept = (_areas(clipped) > self.min_visible * _areas(boxes)) & ~example.difficult
+        # In random order, so that no object always loses a predictor that it shares.
+        kept = rng.permutation(np.flatnonzero(kept))
         return canvas, clipped[kept], example.labels[kept]
 
     def _place(

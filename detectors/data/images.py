@@ -1,5 +1,6 @@
 """Image files as upright 8-bit RGB. Pillow reads their headers and OpenCV their pixels."""
 
+import math
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -51,11 +52,14 @@ class ImageFile:
         width, height = (self.height, self.width) if self.turned else (self.width, self.height)
         return replace(self, width=width, height=height, turned=False, follow_exif=False)
 
-    def read(self, scale: float = 1.0) -> Pixels:
-        """The whole image, halved as often as drawing it at `scale` allows."""
+    def read(self, scale: float = 1.0, rough: bool = False) -> Pixels:
+        """The whole image, halved as often as drawing it at `scale` allows.
+
+        With `rough`, a JPEG's decoder does the halving: much faster, but a few grey levels off.
+        """
         shrink = _halvings(scale)
-        # A JPEG decodes much faster at a fraction of its size, and exactly so if that divides it.
-        fraction = int(np.gcd.reduce([shrink, 8, self.width, self.height])) if self.jpeg else 1
+        # Only a fraction that divides the image leaves its edges where they are.
+        fraction = math.gcd(shrink, 8, self.width, self.height) if rough and self.jpeg else 1
         flags = _REDUCED_DECODING[fraction] | (
             0 if self.follow_exif else cv2.IMREAD_IGNORE_ORIENTATION
         )
@@ -93,4 +97,4 @@ def find_files(folder: Path, suffixes: set[str], recursive: bool = True) -> list
 
 def _halvings(scale: float) -> int:
     """The power of two that brings `scale` to a half or more."""
-    return 1 << max(int(np.ceil(-np.log2(scale))) - 1, 0)
+    return 1 << max(math.ceil(-math.log2(scale)) - 1, 0)

@@ -1,9 +1,8 @@
 """Training batches through Grain. A batch is a pure function of the seed and the step."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import closing
 from functools import cache
-from typing import Any
 
 import grain
 import numpy as np
@@ -49,27 +48,22 @@ class TrainingBatches:
         self._pixels = cache(self._decode) if decoded_bytes <= _CACHE_BYTES else self._decode
 
     def examples(self, step: int) -> list[Example]:
-        order: Any = self._order
-        return [order[step * self._batch_size + row] for row in range(self._batch_size)]
+        return [self._order[step * self._batch_size + row] for row in range(self._batch_size)]
 
     def batch(self, step: int) -> Batch:
         canvas_rng = np.random.default_rng([self._seed, _CANVAS_STREAM, step // STEPS_PER_CANVAS])
         side = int(canvas_rng.choice(self._sides))
         rng = np.random.default_rng([self._seed, _AUGMENT_STREAM, step])
-        rows = (self._batch_size, self._capacity)
-        images = np.empty((self._batch_size, side, side, 3), np.uint8)
-        boxes, labels = np.zeros((*rows, 4), np.float32), np.zeros(rows, np.int32)
-        valid = np.zeros(rows, bool)
+        batch = Batch.blank(self._batch_size, side, self._capacity)
         for row, example in enumerate(self.examples(step)):
-            images[row], its_boxes, its_labels = self._augmentation.apply(
+            batch.images[row], boxes, labels = self._augmentation.apply(
                 example, self._pixels(example), side, self._resize, rng
             )
-            filled = row, slice(len(its_boxes))
-            boxes[filled], labels[filled], valid[filled] = its_boxes, its_labels, True
-        arrays: Any = images, boxes, labels, valid
-        return Batch(*arrays)
+            filled = row, slice(len(boxes))
+            batch.boxes[filled], batch.labels[filled], batch.valid[filled] = boxes, labels, True
+        return batch
 
-    def stream(self, start: int, stop: int, workers: int) -> Iterator[Batch]:
+    def stream(self, start: int, stop: int, workers: int) -> Generator[Batch]:
         """Threads work ahead; OpenCV lets them run side by side."""
         batches = grain.MapDataset.range(start, stop).map(self.batch)
         options = grain.ReadOptions(num_threads=workers, prefetch_buffer_size=workers + 2)
@@ -84,4 +78,4 @@ class TrainingBatches:
         return max(scales) * self._augmentation.scale[1]
 
     def _decode(self, example: Example) -> Pixels:
-        return example.image.read(self._scale(example))
+        return example.image.read(self._scale(example), rough=True)

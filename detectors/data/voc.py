@@ -64,9 +64,9 @@ def _read_folder(root: Path, skipped: set[str], problems: list[str]) -> dict[str
     _, annotations = _index(root, _XML_FOLDERS, {".xml"})
     if not images.keys() & annotations.keys():
         raise UserError(
-            f"{root}: found {len(images)} images and {len(annotations)} XML files, and no pair with "
-            "the same name. Expected them in this folder, or in folders such as images/ and annots/ "
-            "or JPEGImages/ and Annotations/."
+            f"{root}: found {len(images)} images and {len(annotations)} XML files, and no pair "
+            "with the same name. Expected them in this folder, or in folders such as images/ and "
+            "annots/ or JPEGImages/ and Annotations/."
         )
     lists = {
         path.stem.lower(): _read_list(path, images)
@@ -166,7 +166,7 @@ def _parse(xml: Path) -> Element:
     if xml.stat().st_size > MAX_XML_BYTES:
         raise UserError(f"{xml}: larger than the limit of {MAX_XML_BYTES >> 20} MiB")
     try:
-        annotation: Element = ElementTree.parse(xml).getroot()
+        annotation = ElementTree.fromstring(xml.read_bytes())
     except (ParseError, ValueError, LookupError) as error:
         raise UserError(f"{xml}: not readable as XML ({error})") from error
     for element in annotation.iter():

@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.typing import DTypeLike
 
 from detectors.errors import UserError
 
@@ -36,10 +37,10 @@ def describe_devices() -> str:
     return f"{jax.device_count()} x {jax.devices()[0].device_kind}"
 
 
-def images_that_fit(canvas_side: int, dtype: jnp.dtype) -> int:
+def images_that_fit(canvas_side: int, dtype: DTypeLike) -> int:
     """Images per device and pass. A CPU gains nothing from more than the fewest."""
     memory = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 0)
-    return max(memory // (canvas_side**2 * _MEMORY_PER_PIXEL * dtype.itemsize), 1)
+    return max(memory // (canvas_side**2 * _MEMORY_PER_PIXEL * jnp.dtype(dtype).itemsize), 1)
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,8 @@ def evaluate(model: Predictor, dataset: Dataset, split: Split) -> Evaluation:
     )
     if translation.max() < 0:
         raise UserError(
-            f"no class of the model ({', '.join(model.classes)}) is in {dataset.path} ({', '.join(classes)})"
+            f"no class of the model ({', '.join(model.classes)}) "
+            f"is in {dataset.path} ({', '.join(classes)})"
         )
     config = model.record.config
     min_score = config["detect"]["min_score"]

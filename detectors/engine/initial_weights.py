@@ -36,14 +36,14 @@ def initial_variables(detector: Detector, init: ConfigDict, seed: int) -> Variab
     for path, array in loaded.items():
         if path not in expected or array.shape != expected[path].shape:
             raise UserError(
-                f"{source} does not fit this model, which has no {'/'.join(path[1:])} of shape {array.shape}"
+                f"{source} does not fit this model, "
+                f"which has no {'/'.join(path[1:])} of shape {array.shape}"
             )
         if not np.isfinite(array).all():
             raise UserError(f"{source} is damaged: {'/'.join(path[1:])} is not finite")
     if loaded:
-        say(
-            f"Loaded {source}. Untrained: {', '.join(_untrained(set(expected), set(loaded))) or 'nothing'}"
-        )
+        untrained = ", ".join(_untrained(set(expected), set(loaded)))
+        say(f"Loaded {source}. Untrained: {untrained or 'nothing'}")
     return unflatten_dict(flatten_dict(detector.initial_variables(seed)) | loaded)
 
 
@@ -75,8 +75,8 @@ def _read_backbone(source: str, detector: Detector) -> Arrays:
         return timm.read_resnet(timm.download(source))
     origin = " (Darknet's are at https://pjreddie.com/darknet/yolo/)" if is_darknet else ""
     raise UserError(
-        f"init.backbone: there is no file {path}. Give --config.init.backbone the path of one{origin}, "
-        "a hub name such as timm/resnet18.a1_in1k, or none to train from scratch."
+        f"init.backbone: there is no file {path}. Give --config.init.backbone the path of one"
+        f"{origin}, a hub name such as timm/resnet18.a1_in1k, or none to train from scratch."
     )
 
 

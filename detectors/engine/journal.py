@@ -80,7 +80,9 @@ class Journal:
         self.bar.update(self.bar.task_ids[0], description=status)
         if not console.is_terminal:
             left = timedelta(seconds=round((self.steps - step) / steps_per_second))
-            say(f"step {step}/{self.steps}  {status}  {left} left")
+            # The first step's time is nearly all compilation, and foretells nothing.
+            status = f"{status}  {left} left" if step > 1 else f"loss {loss:.3f}"
+            say(f"step {step}/{self.steps}  {status}")
 
     def add_evaluation(self, step: int, evaluation: Evaluation) -> None:
         self._write(step, {f"val/{key}": evaluation.metrics[key] for key in HEADLINE})

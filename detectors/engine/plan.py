@@ -51,7 +51,8 @@ def plan_run(config: ConfigDict, dataset: Dataset, workdir: Workdir) -> Plan:
         )
     if not same_data:
         say(
-            "Warning: the images or labels have changed since this run began. It goes on with the new ones."
+            "Warning: the images or labels have changed since this run began. "
+            "It goes on with the new ones."
         )
     return Plan(record, dataset, train, val)
 

@@ -65,7 +65,7 @@ class Predictor:
     def predict(
         self, images: Source | Iterable[Source], score: float = DISPLAY_SCORE
     ) -> list[Prediction]:
-        """A prediction for each path, PIL image or RGB uint8 array; for one image, a list of one."""
+        """A list with a prediction for each path, PIL image or RGB uint8 array."""
         several = (
             images.ndim == 4 if isinstance(images, np.ndarray) else isinstance(images, Iterable)
         )

@@ -56,9 +56,8 @@ def say_scores(metrics: Mapping[str, Any]) -> None:
     say(
         "{headline} on the {images} images of {split}, at step {step}\n"
         "Protocol: {resize} to {image_size}, {precision}, score above {min_score}, NMS {nms_iou}, "
-        "at most {max_detections} boxes per image (for AP, {cap} per class). Counts: {counts}.".format(
-            headline=headline(metrics), cap=MAX_DETECTIONS, **protocol
-        )
+        "at most {max_detections} boxes per image (for AP, {cap} per class). "
+        "Counts: {counts}.".format(headline=headline(metrics), cap=MAX_DETECTIONS, **protocol)
     )
     if protocol["classes_only_in_data"]:
         say(f"Unknown to the model, and scored 0: {', '.join(protocol['classes_only_in_data'])}")

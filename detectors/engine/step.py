@@ -14,7 +14,7 @@ from jaxtyping import Array
 from detectors.engine.devices import Layout
 from detectors.engine.optimizer import Hyper, Optimizer, Tree
 from detectors.errors import UserError
-from detectors.models.detector import Detector, Losses, Mean, Variables
+from detectors.models.detector import Detector, Mean, Variables
 from detectors.structures import Batch
 
 
@@ -41,7 +41,10 @@ class TrainState(NamedTuple):
         rest = unflatten_dict({path: value for path, value in flat.items() if path not in fixed})
         if "params" not in rest:
             raise UserError("init.frozen leaves nothing to train")
-        return _start({"batch_stats": {}} | rest, unflatten_dict(fixed), optimizer, ema)
+        trained = {"batch_stats": {}} | rest
+        average = jax.tree.map(jnp.copy, trained) if ema else None
+        moments = optimizer.init(trained["params"])
+        return cls(jnp.int32(0), trained, unflatten_dict(fixed), average, moments)
 
     def weights(self) -> Variables:
         """The variables to detect with."""
@@ -63,7 +66,7 @@ def compiled_step(detector: Detector, optimizer: Optimizer, layout: Layout) -> S
     """Takes a batch from `layout.shard`. The state that is passed in is used up."""
 
     def train_step(state: TrainState, batch: Batch, hyper: Hyper) -> tuple[TrainState, StepLog]:
-        gradients, (losses, batch_stats) = _mean_over_passes(
+        gradients, (terms, diagnostics, batch_stats) = _mean_over_passes(
             lambda micro_batches: _gradients(detector, state, micro_batches, hyper), batch
         )
         norm = optax.tree.norm(gradients)
@@ -78,7 +81,7 @@ def compiled_step(detector: Detector, optimizer: Optimizer, layout: Layout) -> S
             # The window grows with the run, so that early averages forget the initial weights.
             decay = jnp.minimum(hyper.ema_decay, (1 + state.step) / (10 + state.step))
             average = optax.incremental_update(trained, average, 1 - decay)
-        log = StepLog(losses.terms, losses.diagnostics, rate, norm)
+        log = StepLog(terms, diagnostics, rate, norm)
         return TrainState(state.step + 1, trained, state.frozen, average, moments), log
 
     return jax.jit(train_step, donate_argnums=0, out_shardings=layout.replicated)
@@ -87,7 +90,7 @@ def compiled_step(detector: Detector, optimizer: Optimizer, layout: Layout) -> S
 def _gradients(detector: Detector, state: TrainState, micro_batches: Batch, hyper: Hyper) -> Any:
     """One pass. Frozen layers are constants here, so nothing flows back into them."""
 
-    def one_micro_batch(params: Tree, batch: Batch) -> tuple[Losses, Tree]:
+    def one_micro_batch(params: Tree, batch: Batch) -> Tree:
         variables = {
             "params": _merge(state.frozen.get("params", {}), params),
             "batch_stats": state.trained["batch_stats"],
@@ -97,15 +100,15 @@ def _gradients(detector: Detector, state: TrainState, micro_batches: Batch, hype
             variables, batch, state.step, hyper.loss, method="loss", mutable=["batch_stats"]
         )
         terms = {name: term.value for name, term in losses.terms.items()}
-        return losses._replace(terms=terms), updated["batch_stats"]
+        return terms, losses.diagnostics, updated["batch_stats"]
 
-    def objective(params: Tree) -> tuple[Array, tuple[Losses, Tree]]:
+    def objective(params: Tree) -> tuple[Array, Tree]:
         if len(micro_batches.images) == 1:
-            losses, stats = one_micro_batch(params, _first(micro_batches))
+            outcome = one_micro_batch(params, _first(micro_batches))
         else:
             each = jax.vmap(one_micro_batch, in_axes=(None, 0))(params, micro_batches)
-            losses, stats = jax.tree.map(lambda x: x.mean(axis=0), each)
-        return sum(losses.terms.values()), (losses, stats)
+            outcome = jax.tree.map(lambda x: x.mean(axis=0), each)
+        return optax.tree.sum(outcome[0]), outcome
 
     return jax.grad(objective, has_aux=True)(state.trained["params"])
 
@@ -122,12 +125,6 @@ def _mean_over_passes(function: Callable[[Batch], Tree], batch: Batch) -> Tree:
         batch,
     )
     return mean
-
-
-def _start(trained: Variables, frozen: Variables, optimizer: Optimizer, ema: bool) -> TrainState:
-    moments = optimizer.init(trained["params"])
-    average = jax.tree.map(jnp.copy, trained) if ema else None
-    return TrainState(jnp.int32(0), trained, frozen, average, moments)
 
 
 def _first(batch: Batch) -> Batch:

@@ -92,9 +92,7 @@ class _Run:
             with open_journal(self.workdir, self.step, self.steps, batch_size) as journal:
                 self._train(journal)
         if self.step < self.steps:
-            say(
-                f"Stopped early: {self.config.train.monitor} was best at step {self.workdir.best.step}"
-            )
+            say(f"Stopped early: the best score was at step {self.workdir.best.step}")
         if self.evaluation and self.workdir.final(self.plan.record).step == self.step:
             return self.evaluation
         return evaluate(load(self.workdir.path), self.plan.dataset, self.plan.val)
@@ -144,8 +142,8 @@ class _Run:
                 if not math.isfinite(value):
                     files = ", ".join(e.image.path.name for e in self.batches.examples(step - 1))
                     raise UserError(
-                        f"the {name} is {value} at step {step}, on {files}. No checkpoint was touched. "
-                        "Check those labels, or lower optimizer.learning_rate."
+                        f"the {name} is {value} at step {step}, on {files}. The last good "
+                        "checkpoint stays. Check those labels, or lower optimizer.learning_rate."
                     )
             due = step == 1 or step % self.config.train.log_every == 0 or self._is_scored(step)
             journal.add_step(step, log, write=due)
@@ -186,11 +184,14 @@ class _Run:
     def _say_summary(self) -> None:
         plan, layout, batch_size = self.plan, self.layout, self.config.train.batch_size
         train, val = plan.train, plan.val
+        epochs = self.steps * batch_size / len(train.examples)
         say(f"Classes: {', '.join(plan.dataset.classes)}")
         say(
-            f"Training on {len(train.examples)} images ({train.name}), scoring on {len(val.examples)} ({val.name})"
+            f"Training on {len(train.examples)} images ({train.name}), "
+            f"scoring on {len(val.examples)} ({val.name})"
         )
         say(
-            f"{self.steps} steps of {batch_size} images ({self.steps * batch_size / len(train.examples):.1f} epochs), "
-            f"batch norm over {layout.micro_batch}, on {devices.describe_devices()} in {self.detector.dtype}"
+            f"{self.steps} steps of {batch_size} images ({epochs:.1f} epochs), "
+            f"batch norm over {layout.micro_batch}, "
+            f"on {devices.describe_devices()} in {self.detector.dtype}"
         )

@@ -12,11 +12,11 @@ from typing import Any
 import filelock
 from ml_collections import ConfigDict
 
-import detectors
 from detectors.config import flatten
 from detectors.engine.checkpoints import Checkpoints
 from detectors.errors import UserError
 from detectors.files import write_json
+from detectors.version import VERSION
 
 FORMAT_VERSION = 1
 
@@ -39,7 +39,7 @@ _FREE_KEYS = {
 
 def _versions() -> dict[str, str]:
     libraries = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
-    return {"jax-detectors": detectors.__version__, "python": platform.python_version()} | {
+    return {"jax-detectors": VERSION, "python": platform.python_version()} | {
         name: metadata.version(name) for name in libraries
     }
 

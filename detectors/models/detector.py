@@ -27,7 +27,7 @@ class Mean(NamedTuple):
 
     @property
     def value(self) -> Array:
-        return self.total / jnp.maximum(self.size, 1)
+        return jnp.divide(self.total, jnp.maximum(self.size, 1))
 
 
 class Losses(NamedTuple):

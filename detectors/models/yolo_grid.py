@@ -44,7 +44,7 @@ class YoloGrid:
             anchor_indices.append(np.asarray(level.anchors)[anchor.ravel()])
         self._cells = jnp.asarray(np.concatenate(cells), jnp.float32)
         self._strides = jnp.asarray(np.concatenate(strides), jnp.float32)
-        self._priors = jnp.asarray(np.float32(anchors)[np.concatenate(anchor_indices)])
+        self._priors = jnp.asarray(np.asarray(anchors)[np.concatenate(anchor_indices)], jnp.float32)
 
     def decode(self, outputs: Float[Array, "... p 4"]) -> Float[Array, "... p 4"]:
         """Boxes from x and y logits within the cell and log sizes relative to the anchor."""

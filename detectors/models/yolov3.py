@@ -178,7 +178,7 @@ def _checked_anchors(anchors: Anchors | str, levels: int) -> Anchors:
     try:
         sizes = np.asarray(anchors, float).reshape(levels, -1, 2)
     except ValueError:
-        sizes = np.zeros(0)
+        sizes = np.zeros((0, 0, 2))
     if sizes.size == 0 or not np.all(np.isfinite(sizes) & (sizes > 0)):
         raise UserError(
             "model.anchors must be 'paper', 'data', or positive widths and heights with as many "

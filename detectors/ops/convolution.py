@@ -6,8 +6,8 @@ speed of a matrix product, so float32 convolutions are rewritten as matrix produ
 Axes: n images, h and w rows and columns, s the kernel's side, c and k input and output channels.
 """
 
-from functools import partial
-from typing import Literal
+from functools import partial, reduce
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,59 +16,105 @@ from jaxtyping import Array, Float
 from detectors.ops.windows import Padding, wants_cpu_path, window_taps
 from detectors.ops.winograd import winograd_conv
 
-Algorithm = Literal["xla", "matmul", "winograd2", "winograd4"]
+Algorithm = Literal["xla", "matmul", "matmul_gradients", "winograd2", "winograd4", "depthwise"]
+
+
+class _Geometry(NamedTuple):
+    stride: int
+    padding: Padding
+    dilation: int
+    groups: int
 
 
 def conv(
     x: Float[Array, "n h w c"],
-    kernel: Float[Array, "s s c k"],
+    kernel: Float[Array, "s s c_per_group k"],
     stride: int = 1,
     padding: int | None = None,
+    dilation: int = 1,
     algorithm: Algorithm | None = None,
 ) -> Float[Array, "n h_out w_out k"]:
     """Cross-correlates `x` with a square kernel, in the dtype of `x`.
 
-    `padding` zeros go on every side, by default half the kernel's side, rounded down. That is the
-    rule of Darknet and PyTorch; XLA's "SAME" differs from it at stride 2.
+    A kernel with a fraction of the input's channels makes that many groups. `padding` zeros go on
+    every side, by default half the kernel's reach, rounded down. That is the rule of Darknet and
+    PyTorch; XLA's "SAME" differs from it at stride 2.
     """
-    size = kernel.shape[0]
-    if kernel.shape[:3] != (size, size, x.shape[-1]):
+    size, other_side, group_channels, _ = kernel.shape
+    if size != other_side or x.shape[-1] % group_channels:
         raise ValueError(f"a kernel of shape {kernel.shape} does not fit inputs of shape {x.shape}")
-    algorithm = algorithm or _choose_algorithm(x, size, stride)
-    if algorithm.startswith("winograd") and (size, stride) != (3, 1):
-        raise ValueError(f"{algorithm} needs a 3x3 kernel at stride 1")
-    pad = size // 2 if padding is None else padding
-    return _conv(x, kernel.astype(x.dtype), stride, ((pad, pad), (pad, pad)), algorithm)
+    pad = size // 2 * dilation if padding is None else padding
+    geometry = _Geometry(stride, ((pad, pad), (pad, pad)), dilation, x.shape[-1] // group_channels)
+    candidates = _candidates(x, kernel, geometry)
+    if algorithm is None:
+        algorithm = candidates[0] if wants_cpu_path(x) else "xla"
+    elif algorithm not in candidates:
+        raise ValueError(f"this convolution can use {', '.join(candidates)}, and not {algorithm}")
+    return _conv(x, kernel.astype(x.dtype), geometry, algorithm)
 
 
-def _choose_algorithm(x: Array, size: int, stride: int) -> Algorithm:
-    if not wants_cpu_path(x):
-        return "xla"
+def _candidates(x: Array, kernel: Array, geometry: _Geometry) -> list[Algorithm]:
+    """The algorithms that can do this convolution, the fastest on a CPU first."""
     n, height, width, channels = x.shape
-    pixels = n * height * width
-    # Winograd's transforms cost memory traffic: few channels or few pixels do not repay it.
-    if (size, stride) != (3, 1) or channels < 16 or pixels < 128:
-        return "matmul"
+    size, pixels = len(kernel), n * height * width
+    if geometry.dilation > 1:
+        return ["xla"]
+    if geometry.groups > 1:
+        return ["depthwise", "xla"] if geometry.groups == channels == kernel.shape[-1] else ["xla"]
+    # A large kernel's patches are costly, so they are built only where gradients need them.
+    direct: list[Algorithm] = ["matmul", "matmul_gradients"]
+    direct = [*(direct[::-1] if size > 3 else direct), "xla"]
+    if (size, geometry.stride) != (3, 1):
+        return direct
     # Large tiles quadruple the kernel, which pays only while the activations outweigh it.
-    return "winograd4" if pixels >= 2 * channels else "winograd2"
+    winograd: list[Algorithm] = ["winograd4", "winograd2"]
+    winograd = winograd if pixels >= 2 * channels else winograd[::-1]
+    # The transforms cost memory traffic, which few channels or few pixels do not repay.
+    return winograd + direct if channels >= 16 and pixels >= 128 else direct + winograd
 
 
 # Under jit, a network's many layers of one shape are traced and differentiated once.
-@partial(jax.jit, static_argnums=(2, 3, 4))
-def _conv(x: Array, kernel: Array, stride: int, padding: Padding, algorithm: Algorithm) -> Array:
+@partial(jax.jit, static_argnums=(2, 3))
+def _conv(x: Array, kernel: Array, geometry: _Geometry, algorithm: Algorithm) -> Array:
     match algorithm:
         case "xla":
-            layout = ("NHWC", "HWIO", "NHWC")
-            return jax.lax.conv_general_dilated(
-                x, kernel, (stride, stride), padding, dimension_numbers=layout
-            )
+            return _xla(x, kernel, geometry)
         case "matmul":
-            patches = jnp.concatenate(window_taps(x, len(kernel), stride, padding), axis=-1)
-            depth = patches.shape[-1]
-            y = patches.reshape(-1, depth) @ kernel.reshape(depth, -1)
-            return y.reshape(*patches.shape[:3], -1)
+            return _matmul(x, kernel, geometry)
+        case "matmul_gradients":
+            return _xla_with_matmul_gradients(x, kernel, geometry)
         case "winograd2":
-            return winograd_conv(x, kernel, padding, tile=2)
+            return winograd_conv(x, kernel, geometry.padding, tile=2)
         case "winograd4":
-            return winograd_conv(x, kernel, padding, tile=4)
+            return winograd_conv(x, kernel, geometry.padding, tile=4)
+        case "depthwise":
+            taps = window_taps(x, len(kernel), geometry.stride, geometry.padding)
+            return reduce(jnp.add, map(jnp.multiply, taps, kernel.reshape(len(taps), -1)))
     raise ValueError(f"unknown algorithm {algorithm!r}")
+
+
+def _xla(x: Array, kernel: Array, geometry: _Geometry) -> Array:
+    return jax.lax.conv_general_dilated(
+        x,
+        kernel,
+        (geometry.stride,) * 2,
+        geometry.padding,
+        rhs_dilation=(geometry.dilation,) * 2,
+        dimension_numbers=("NHWC", "HWIO", "NHWC"),
+        feature_group_count=geometry.groups,
+    )
+
+
+def _matmul(x: Array, kernel: Array, geometry: _Geometry) -> Array:
+    taps = window_taps(x, len(kernel), geometry.stride, geometry.padding)
+    patches = jnp.concatenate(taps, axis=-1)
+    depth = patches.shape[-1]
+    y = patches.reshape(-1, depth) @ kernel.reshape(depth, -1)
+    return y.reshape(*patches.shape[:3], -1)
+
+
+_xla_with_matmul_gradients = jax.custom_vjp(_xla, nondiff_argnums=(2,))
+_xla_with_matmul_gradients.defvjp(
+    lambda x, kernel, geometry: (_xla(x, kernel, geometry), (x, kernel)),
+    lambda geometry, inputs, dy: jax.vjp(partial(_matmul, geometry=geometry), *inputs)[1](dy),
+)

@@ -53,8 +53,9 @@ def read_first_layers(path: Path, detector: Detector) -> Arrays:
     if len(values) not in ends:
         size = path.stat().st_size
         backbone = _count([record for record in records if record.path[1] == "backbone"])
+        needed = size + 4 * (backbone - len(values))
         raise UserError(
-            f"{path} has {size:,} bytes, and this backbone needs {size + 4 * (backbone - len(values)):,}. "
+            f"{path} has {size:,} bytes, and this backbone needs {needed:,}. "
             "A whole detector's weights go in init.weights."
         )
     return _unpack(values, records[: ends[len(values)]])
@@ -80,7 +81,7 @@ def _records(detector: Detector) -> list[_Record]:
     def note(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
         layer = context.module
         if isinstance(layer, ConvBlock) and context.method_name == "__call__":
-            vectors = [("params", "bias")]
+            vectors: list[tuple[str, ...]] = [("params", "bias")]
             if layer.norm:
                 vectors = [("params", "norm", name) for name in ("bias", "scale")]
                 vectors += [("batch_stats", "norm", name) for name in ("mean", "variance")]

@@ -1,0 +1,41 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: quickstart test lint benchmark pins
+
+quickstart: .venv/installed
+	$(BIN)/python launch.py --config experiments/quickstart.py
+
+test: .venv/installed-dev
+	$(BIN)/python -m pytest
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmark: .venv/installed .venv-peers/installed
+	$(BIN)/python -m benchmarks --peer-python .venv-peers/bin/python
+
+# After a change to the dependencies in pyproject.toml. Needs uv.
+PIN := uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --no-annotate --no-header
+pins:
+	$(PIN) --output-file requirements.txt
+	$(PIN) --extra dev --constraints requirements.txt --output-file requirements-dev.txt
+
+.venv/installed: requirements.txt
+	$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "Python 3.11 or later is needed: make PYTHON=python3.12")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet -r $<
+	touch $@
+
+.venv/installed-dev: requirements-dev.txt .venv/installed
+	$(BIN)/pip install --quiet -r $<
+	touch $@
+
+# The peers live apart, because PyTorch's CUDA libraries and JAX's disagree.
+.venv-peers/installed: benchmarks/requirements.txt
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install --quiet -r $<
+	touch $@

@@ -1,0 +1,140 @@
+"""What every detector must do. A new one adds a small form of itself to `SMALL_FORMS`."""
+
+import jax
+import numpy as np
+import pytest
+
+from detectors import metrics
+from detectors.config import load_config
+from detectors.data.placement import Placement
+from detectors.data.voc import read_voc
+from detectors.engine.devices import Layout
+from detectors.engine.optimizer import Hyper, Optimizer
+from detectors.engine.step import TrainState, compiled_step
+from detectors.models.detector import build_detector
+from detectors.structures import Batch, Prediction
+from tests.helpers import assert_trees_close
+
+SMALL_FORMS = {
+    "yolov3-tiny": ("quickstart", {"width": 1 / 8, "head_width": 1 / 8}),
+    "yolov3-spp-resnet": ("finetune", {"spp": True, "width": 1 / 8, "head_width": 1 / 32}),
+}
+SIDE, IMAGES, ROWS, STEPS = 64, 4, 8, 250
+
+
+class Subject:
+    def __init__(self, experiment, fields, dataset):
+        self.classes, self.batch = dataset.classes, fixed_batch(dataset)
+        config = load_config(experiment)
+        config.model.update(fields)
+        config.optimizer.update(
+            name="adamw", schedule="cosine", learning_rate=1e-2, warmup_steps=10
+        )
+        sizes = (self.batch.boxes[..., 2:] - self.batch.boxes[..., :2])[self.batch.valid]
+        self.detector = build_detector(config.model.to_dict(), 3, np.float32).fitted_to(sizes, 0)
+        self.optimizer, self.layout = Optimizer("adamw", "cosine"), Layout.plan(IMAGES, None, 1)
+        self.hyper = Hyper.of(config, STEPS)
+        self.variables = jax.device_get(self.detector.initial_variables(seed=0))
+        self.step = compiled_step(self.detector, self.optimizer, self.layout)
+        self.detect = jax.jit(
+            lambda v, x: self.detector.apply(v, x, 0.01, 0.45, 20, method="detect")
+        )
+
+    def train(self, batch, steps=1, variables=None, **hyper):
+        state = TrainState.create(variables or self.variables, (), self.optimizer, ema=False)
+        state, batch = jax.device_put(state, self.layout.replicated), self.layout.shard(batch)
+        for _ in range(steps):
+            state, log = self.step(state, batch, self.hyper._replace(**hyper))
+        return jax.device_get((state, log))
+
+
+def fixed_batch(dataset):
+    batch = Batch.blank(IMAGES, SIDE, ROWS)
+    for row, example in enumerate(dataset.splits["train"][:IMAGES]):
+        placement = Placement.centred(example.image.width, example.image.height, SIDE, "stretch")
+        batch.images[row] = placement.visible_part(example.image.read())
+        filled = row, slice(len(example.boxes))
+        batch.boxes[filled] = placement.to_canvas(example.boxes)
+        batch.labels[filled], batch.valid[filled] = example.labels, True
+    return batch
+
+
+@pytest.fixture(scope="module", params=SMALL_FORMS)
+def subject(request, shapes):
+    return Subject(*SMALL_FORMS[request.param], read_voc(shapes))
+
+
+def all_finite(tree):
+    return all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(tree))
+
+
+def test_a_batch_without_objects(subject):
+    state, log = subject.train(subject.batch._replace(valid=np.zeros((IMAGES, ROWS), bool)))
+    assert all_finite((state, log))
+    assert log.gradient_norm > 0
+    assert all(value == 0 for name, value in log.terms.items() if "box" in name)
+
+
+def test_garbage_in_padding_changes_nothing(subject):
+    batch = subject.batch
+    garbage = np.resize(np.float32([np.nan, 0, 1e30, 64, -5, np.inf, 7]), batch.boxes.shape)
+    dirty = batch._replace(
+        boxes=np.where(batch.valid[..., None], batch.boxes, garbage),
+        labels=np.where(
+            batch.valid, batch.labels, np.resize(np.int32([1, -7, 99]), (IMAGES, ROWS))
+        ),
+    )
+    (state, log), (clean_state, clean_log) = subject.train(dirty), subject.train(batch)
+    assert_trees_close((state.optimizer, log), (clean_state.optimizer, clean_log), 1e-5)
+
+
+def test_more_padding_changes_nothing(subject):
+    def loss(batch):
+        return subject.detector.apply(
+            subject.variables, batch, 0, subject.hyper.loss, method="loss"
+        )
+
+    images, *objects = subject.batch
+    padded = Batch(images, *(np.concatenate([np.zeros_like(x), x], axis=1) for x in objects))
+    assert_trees_close(*jax.jit(lambda a, b: (loss(a), loss(b)))(padded, subject.batch), 1e-5)
+
+
+def test_extreme_boxes_and_outputs_keep_gradients_finite(subject):
+    boxes = subject.batch.boxes.copy()
+    boxes[:, 0] = [[5, 5, 6, 60], [0, 0, SIDE, SIDE], [63.99, 63.99, 64, 64], [9, 9, 9.001, 9.001]]
+    for logit in (0, 100, -100):
+        variables = jax.tree.map_with_path(
+            lambda path, x, logit=logit: (
+                x + logit * (path[-1].key == "bias" and path[-2].key != "norm")
+            ),
+            subject.variables,
+        )
+        assert all_finite(subject.train(subject.batch._replace(boxes=boxes), variables=variables))
+
+
+def test_learns_a_few_images(subject):
+    state, _ = subject.train(subject.batch, STEPS)
+    found = jax.device_get(subject.detect(state.weights(), subject.batch.images))
+    predictions = [
+        Prediction(*row[:3], subject.classes).select(row[3]) for row in zip(*found, strict=True)
+    ]
+    truths = [
+        metrics.Truth(boxes[valid], labels[valid], np.zeros(valid.sum(), bool))
+        for boxes, labels, valid in zip(*subject.batch[1:], strict=True)
+    ]
+    assert metrics.score(truths, predictions, subject.classes)["ap50"] > 0.9
+
+    # And an image's result does not depend on its batch-mates.
+    images = subject.batch.images.copy()
+    images[1:] = 255
+    again = subject.detect(state.weights(), images)
+    assert_trees_close([x[0] for x in again], [x[0] for x in found], 1e-5)
+
+
+def test_one_compilation_per_shape(subject):
+    subject.train(subject.batch, steps=2)
+    loss = jax.tree.map(lambda weight: weight / 2, subject.hyper.loss)
+    subject.train(
+        subject.batch, learning_rate=np.float32(0.5), weight_decay=np.float32(0.1), loss=loss
+    )
+    assert subject.step._cache_size() == 1

@@ -1,0 +1,113 @@
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from detectors.data.augment import Augmentation
+from detectors.data.images import ImageFile
+from detectors.data.pipeline import TrainingBatches, canvas_sides
+from detectors.data.placement import GREY, Placement
+from detectors.data.records import Example
+from detectors.data.voc import read_voc
+from tests.helpers import random_boxes, voc_object, write_voc
+
+PLAIN = Augmentation((1, 1), 0, 0, 0, 0, 1, 1, 0.01)
+MOVING = replace(PLAIN, scale=(0.4, 2.0), aspect=0.3, shift=0.3, flip=0.5)
+
+
+@pytest.mark.parametrize("resize", ["letterbox", "stretch"])
+def test_boxes_map_back_to_original_pixels(resize):
+    rng = np.random.default_rng(0)
+    for width, height in rng.integers(1, 5000, (50, 2)).tolist():
+        boxes = random_boxes(rng, 5, 1) * (width, height, width, height)
+        placement = replace(Placement.centred(width, height, 416, resize), flipped=width % 2 == 0)
+        np.testing.assert_allclose(
+            placement.to_original(placement.to_canvas(boxes)), boxes, atol=1e-3
+        )
+
+
+def test_letterbox_is_centred_on_grey():
+    placement = Placement.centred(200, 100, 64, "letterbox")
+    canvas = placement.on_canvas(placement.visible_part(np.zeros((100, 200, 3), np.uint8)))
+    assert canvas[:, 0, 0].tolist() == [GREY] * 16 + [0] * 32 + [GREY] * 16
+
+
+@pytest.mark.parametrize("resize", ["letterbox", "stretch"])
+def test_boxes_follow_their_pixels(resize):
+    pixels = np.zeros((90, 140, 3), np.uint8)
+    pixels[20:50, 10:60, 0] = 255
+    example = Example(
+        "a",
+        ImageFile(Path("a"), 140, 90),
+        np.float32([[10, 20, 60, 50]]),
+        np.int32([0]),
+        np.array([False]),
+    )
+    seen = 0
+    for seed in range(200):
+        canvas, boxes, _ = MOVING.apply(example, pixels, 96, resize, np.random.default_rng(seed))
+        rows, columns = np.nonzero((canvas[..., 0] > 127) & (canvas[..., 1] == 0))
+        if len(boxes) and len(rows):
+            drawn = [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
+            np.testing.assert_allclose(boxes[0], drawn, atol=0.8)
+        else:
+            assert len(rows) < 100
+        seen += len(boxes)
+    assert 100 < seen < 200
+
+
+def test_colour_jitter_stays_in_its_range():
+    example = Example(
+        "a", ImageFile(Path("a"), 8, 8), np.zeros((0, 4)), np.int32([]), np.zeros(0, bool)
+    )
+    pixels, jitter = np.full((8, 8, 3), (120, 60, 60), np.uint8), replace(PLAIN, hue=0.1, value=1.5)
+    colours = np.array(
+        [
+            jitter.apply(example, pixels, 8, "stretch", np.random.default_rng(s))[0][0, 0]
+            for s in range(99)
+        ]
+    )
+    assert (colours.argmax(axis=1) == 0).all()
+    assert 79 <= colours[:, 0].min() < 90
+    assert 165 < colours[:, 0].max() <= 181
+    assert {-1, 1} <= set(np.sign(colours[:, 1].astype(int) - colours[:, 2]))
+
+
+def test_a_batch_depends_on_seed_and_step_alone(shapes):
+    def batches(seed):
+        return TrainingBatches(
+            read_voc(shapes).splits["train"], 3, (32, 64, 96), "letterbox", MOVING, seed
+        )
+
+    whole, later = (
+        list(batches(0).stream(0, 60, workers=3)),
+        list(batches(0).stream(17, 60, workers=1)),
+    )
+    np.testing.assert_equal(later, whole[17:])
+    assert not np.array_equal(batches(1).batch(0).boxes, whole[0].boxes)
+    sides = np.array([batch.images.shape[1] for batch in whole]).reshape(6, 10)
+    assert (sides == sides[:, :1]).all()
+    assert len(np.unique(sides)) > 1
+
+
+def test_an_epoch_shows_every_image_once(shapes):
+    batches = TrainingBatches(read_voc(shapes).splits["train"], 4, (32,), "stretch", PLAIN, 0)
+    first, second = (
+        [e.name for step in steps for e in batches.examples(step)]
+        for steps in ((0, 1, 2), (3, 4, 5))
+    )
+    assert first != second
+    assert sorted(first) == sorted(set(second))
+
+
+def test_no_object_is_dropped_to_fit_and_difficult_ones_are_left_out(tmp_path):
+    write_voc(tmp_path, "a", voc_object() * 300 + voc_object(extra="<difficult>1</difficult>"))
+    batch = TrainingBatches(read_voc(tmp_path).splits["all"], 1, (32,), "stretch", PLAIN, 0).batch(
+        0
+    )
+    assert (batch.valid.shape, batch.valid.sum()) == ((1, 512), 300)
+
+
+def test_the_papers_canvases():
+    assert canvas_sides(416, (320 / 416, 608 / 416), 32) == tuple(range(320, 609, 32))

@@ -1,0 +1,105 @@
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from detectors.errors import UserError
+from detectors.models.priors import cluster_sizes
+from detectors.models.yolov3 import YoloV3, yolov3_loss
+from detectors.structures import Batch
+from tests.helpers import naive_iou, random_boxes
+
+
+@pytest.mark.parametrize(
+    ("detector", "parameters"),
+    [
+        (YoloV3(80), 61_949_149),
+        (YoloV3(20), 61_626_049),
+        (YoloV3(80, spp=True), 62_998_749),
+        (YoloV3(80, backbone="tiny"), 8_852_366),
+    ],
+)
+def test_parameter_counts(detector, parameters):
+    assert sum(x.size for x in jax.tree.leaves(detector.variable_shapes()["params"])) == parameters
+
+
+def naive_gradients(maps, anchors, side, boxes, labels, ignore_iou):
+    """The recipe as loops over cells and objects, giving each output's error."""
+    sigmoids = [1 / (1 + np.exp(-x)) for x in maps]
+    errors = [np.zeros_like(x) for x in maps]
+    for level, outputs in enumerate(maps):
+        stride = side / len(outputs)
+        for row, column, slot in np.ndindex(outputs.shape[:3]):
+            at = row, column, slot
+            centre = (np.array([column, row]) + sigmoids[level][at][:2]) * stride
+            size = np.exp(outputs[at][2:4]) * anchors[3 * (2 - level) + slot]
+            predicted = [*(centre - size / 2), *(centre + size / 2)]
+            if all(naive_iou(predicted, box) <= ignore_iou for box in boxes):
+                errors[level][at][4] = sigmoids[level][at][4]
+    seen = {}
+    for box, label in zip(boxes, labels, strict=True):
+        centre, size = (box[:2] + box[2:]) / 2, box[2:] - box[:2]
+        best = int(np.argmax([naive_iou([0, 0, *size], [0, 0, *anchor]) for anchor in anchors]))
+        level = 2 - best // 3
+        cell, position = np.divmod(centre * len(maps[level]) / side, 1)
+        at = int(cell[1]), int(cell[0]), best % 3
+        weight = 2 - math.prod(size) / side**2
+        errors[level][at][:2] = weight * (sigmoids[level][at][:2] - position)
+        errors[level][at][2:4] = weight * (maps[level][at][2:4] - np.log(size / anchors[best]))
+        errors[level][at][4:] = sigmoids[level][at][4:]
+        seen.setdefault((level, at), {4}).add(5 + label)
+        errors[level][at][list(seen[level, at])] -= 1
+    return errors
+
+
+def test_gradients_equal_a_loop():
+    rng, side = np.random.default_rng(0), 64
+    anchors = np.sort(rng.uniform(4, 50, (9, 2)), axis=0)
+    detector = YoloV3(3, anchors=anchors.tolist())
+    maps = [np.float32(rng.normal(0, 0.7, (2, side // s, side // s, 3, 8))) for s in (32, 16, 8)]
+    boxes, labels = random_boxes(rng, 24, side).reshape(2, 12, 4), rng.integers(3, size=(2, 12))
+    boxes[0, 5], labels[0, [2, 5]] = boxes[0, 2] + 0.01, (0, 1)  # two objects in one slot
+    valid = np.arange(12) < np.array([[12], [3]])
+    batch = Batch(np.zeros((2, side, side, 3)), boxes, labels, valid)
+    hyper = {"box": 1.0, "objectness": 1.0, "classes": 1.0, "ignore_iou": 0.2}
+
+    def loss(maps):
+        outputs, grid = detector.by_predictor([x.reshape(*x.shape[:3], -1) for x in maps], side)
+        return sum(term.value for term in yolov3_loss(outputs, grid, batch, hyper).terms.values())
+
+    gradients = jax.jit(jax.grad(loss))(maps)
+    for i in range(2):
+        objects = boxes[i][valid[i]], labels[i][valid[i]]
+        expected = naive_gradients([x[i] for x in maps], anchors, side, *objects, 0.2)
+        assert any((errors[..., 4] == 0).any() for errors in expected), "nothing was ignored"
+        for actual, errors in zip(gradients, expected, strict=True):
+            np.testing.assert_allclose(2 * actual[i], errors, atol=1e-5)
+
+
+def test_boxes_stay_float32_under_a_bfloat16_network():
+    detector = YoloV3(80, jnp.bfloat16, backbone="tiny", width=1 / 64, head_width=1 / 64)
+    variables = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), detector.variable_shapes())
+    bias = np.full((3, 85), -20.0)
+    bias[0, [0, 1, 2, 3, 4, 84]] = 1.0, 0, math.log(3 / 10), math.log(3 / 14), 9, 9
+    variables["params"]["head"]["output1"]["predict"]["bias"][:] = bias.ravel()
+    images = np.zeros((1, 32, 608, 3), np.uint8)
+    found = jax.jit(lambda v: detector.apply(v, images, 0.5, 0.45, 100, method="detect"))(variables)
+    x = 16 * (37 + 1 / (1 + math.exp(-1)))
+    assert found.valid.sum() == 2 * 38
+    assert found.labels[0, 37] == 79
+    np.testing.assert_allclose(found.boxes[0, 37], [x - 1.5, 6.5, x + 1.5, 9.5], atol=1e-3)
+
+
+def test_clusters_find_planted_sizes_and_survive_few_boxes():
+    planted = np.array([[10, 12], [60, 20], [90, 200]])
+    sizes = planted.repeat(200, axis=0) * np.random.default_rng(0).lognormal(0, 0.05, (600, 2))
+    np.testing.assert_allclose(cluster_sizes(sizes, 3, seed=0), planted, rtol=0.03)
+    assert {tuple(x) for x in cluster_sizes(planted[:2] * 1.0, 9, seed=0)} == {(10, 12), (60, 20)}
+
+
+@pytest.mark.parametrize("anchors", ["kmeans", (1, 2, 3, 4), (0, 1) * 3, ()])
+def test_bad_anchors_are_refused(anchors):
+    with pytest.raises(UserError, match=r"model\.anchors"):
+        YoloV3(1, anchors=anchors)
