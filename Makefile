@@ -1,13 +1,20 @@
 PYTHON ?= python3
+SUDO := $(shell test "$$(id -u)" = 0 || echo sudo)
 BIN := .venv/bin
 
-.PHONY: quickstart test lint benchmark pins
+.PHONY: quickstart test parity lint benchmark pins
 
 quickstart: .venv/installed
 	$(BIN)/python launch.py --config experiments/quickstart.py
 
 test: .venv/installed-dev
 	$(BIN)/python -m pytest
+
+# Beside the original C program, from Debian's package.
+parity: .venv/installed-dev
+	test -f "$${DARKNET_LIBRARY:-/usr/lib/darknet}/libdarknet.so" || \
+		($(SUDO) apt-get update -qq && $(SUDO) apt-get install -y -qq darknet gcc libc6-dev)
+	JAX_PLATFORMS=cpu $(BIN)/python -m pytest tests/parity
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check

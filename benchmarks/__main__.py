@@ -9,6 +9,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from contextlib import ExitStack
 from statistics import median
 from typing import Any
@@ -29,6 +30,7 @@ class Side:
         self.timings: list[float] = []
 
     def time_once(self) -> None:
+        time.sleep(0.3)  # until the threads of the side before have stopped spinning
         print(file=self.process.stdin, flush=True)
         self.report |= self._read()
         self.timings.append(self.report["seconds"])

@@ -11,7 +11,7 @@ from detectors.engine.devices import Layout, compute_dtype, describe_devices
 from detectors.engine.optimizer import Hyper, Optimizer
 from detectors.engine.step import TrainState, compiled_step
 from detectors.models.yolov3 import YoloV3
-from detectors.structures import Batch
+from detectors.structures import Batch, Canvas
 
 _OBJECTS_PER_IMAGE = 16
 
@@ -33,7 +33,7 @@ def prepare(case: NetworkCase | NmsCase) -> Work:
         forward, variables = jax.jit(detector.apply), jax.device_put(variables)
         return Work(describe_devices(), lambda: forward(variables, images), jax.block_until_ready)
 
-    batch = Batch.blank(len(images), case.side, _OBJECTS_PER_IMAGE)
+    batch = Batch.blank(len(images), Canvas(case.side, case.side), _OBJECTS_PER_IMAGE)
     corners = np.random.default_rng(0).uniform(0, case.side, (*batch.valid.shape, 2, 2))
     batch.images[:], batch.valid[:] = images, True
     batch.boxes[:] = np.sort(corners, axis=2).reshape(batch.boxes.shape)

@@ -8,13 +8,13 @@ from detectors.version import VERSION
 if TYPE_CHECKING:
     from detectors import ops
     from detectors.config import load_config
-    from detectors.engine.predictor import load
+    from detectors.engine.loading import load
     from detectors.engine.trainer import train
 
 __all__ = ["load", "load_config", "ops", "train"]
 __version__ = VERSION
 
-_HOMES = {"load": "engine.predictor", "load_config": "config", "train": "engine.trainer"}
+_HOMES = {"load": "engine.loading", "load_config": "config", "train": "engine.trainer"}
 
 
 def __getattr__(name: str) -> Any:

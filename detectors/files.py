@@ -1,9 +1,11 @@
-"""Writes that a kill or a full disk cannot leave half done."""
+"""Reading text, and writes that a kill or a full disk cannot leave half done."""
 
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from detectors.errors import UserError
 
 
 @contextmanager
@@ -18,3 +20,11 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_json(path: Path, value: object) -> None:
     with replacing(path) as draft:
         draft.write_text(json.dumps(value, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
+
+
+def read_lines(path: Path) -> list[str]:
+    """Without the white space around them."""
+    try:
+        return [line.strip() for line in path.read_text(encoding="utf-8-sig").splitlines()]
+    except UnicodeDecodeError as error:
+        raise UserError(f"{path}: not UTF-8 text; save it as UTF-8") from error

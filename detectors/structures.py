@@ -13,6 +13,18 @@ import numpy as np
 if TYPE_CHECKING:
     from jaxtyping import Array, Bool, Float, Int, UInt8
 
+MAX_SIDE = 8192  # of a canvas
+
+
+class Canvas(NamedTuple):
+    """The size of a network's input."""
+
+    width: int
+    height: int
+
+    def __str__(self) -> str:
+        return f"{self.width}x{self.height}"
+
 
 class Batch(NamedTuple):
     """Training images on one canvas, with their objects in canvas pixels."""
@@ -23,11 +35,11 @@ class Batch(NamedTuple):
     valid: Bool[Array, "n m"]
 
     @classmethod
-    def blank(cls, size: int, side: int, rows: int) -> Batch:
+    def blank(cls, size: int, canvas: Canvas, rows: int) -> Batch:
         """Black images without objects, as NumPy arrays to fill in."""
         zeros: Any = np.zeros
         return cls(
-            zeros((size, side, side, 3), np.uint8),
+            zeros((size, canvas.height, canvas.width, 3), np.uint8),
             zeros((size, rows, 4), np.float32),
             zeros((size, rows), np.int32),
             zeros((size, rows), bool),

@@ -14,7 +14,7 @@ def get_config() -> ConfigDict:
     config = yolov3_config()
     config.model.update(backbone="resnet18", head_width=0.25, anchors="data")
     # A reference, so that --config.model.backbone=resnet50 brings its own weights.
-    config.init.backbone = "timm/" + config.model.get_ref("backbone") + ".a1_in1k"
+    config.init.backbone = "timm/" + config.model.get_oneway_ref("backbone") + ".a1_in1k"
     config.init.frozen = ("backbone/stem", "backbone/stage1")
 
     config.data.image_size = 320

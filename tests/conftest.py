@@ -4,7 +4,10 @@ from pathlib import Path
 import jax
 import pytest
 
+from detectors import train
+from detectors.cli import main as cli
 from detectors.data.shapes import write_shapes
+from tests.helpers import small_config
 
 # A GPU would otherwise round float32 products, and leave no memory for the tests' subprocesses.
 os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
@@ -38,9 +41,18 @@ def shapes(tmp_path_factory):
 @pytest.fixture(scope="session")
 def finished_run(shapes, tmp_path_factory):
     """The work folder of `small_config`. Tests that change it take a copy."""
-    from detectors import train
-    from tests.helpers import small_config
-
     workdir = tmp_path_factory.mktemp("run")
     train(small_config(shapes), workdir)
     return workdir
+
+
+@pytest.fixture
+def run(capsys, monkeypatch, tmp_path):
+    """The command line in this process: the exit status, and all that it printed."""
+    monkeypatch.setattr(cli, "_set_up_process", lambda: None)
+    monkeypatch.chdir(tmp_path)
+
+    def call(*arguments):
+        return cli.main(list(map(str, arguments))), "".join(capsys.readouterr())
+
+    return call

@@ -62,7 +62,8 @@ def seeded_variables(detector, seed=0):
     def draw(name, shape):
         if name in ("scale", "variance"):
             return rng.uniform(0.6, 1.2, shape)
-        spread = np.prod(shape[:-1]) ** -0.5 if name == "kernel" else 0.1
+        inputs = shape[1] if len(shape) == 3 else np.prod(shape[:-1])
+        spread = np.float32((2 / inputs) ** 0.5 if name == "kernel" else 0.1)
         return spread * rng.standard_normal(shape, np.float32)
 
     shapes = flatten_dict(detector.variable_shapes())

@@ -8,20 +8,7 @@ import pytest
 from PIL import Image
 
 import detectors
-from detectors.cli import main as cli
 from tests.helpers import ROOT, SMALL, launch
-
-
-@pytest.fixture
-def run(capsys, monkeypatch, tmp_path):
-    """The command line in this process: the exit status, and all that it printed."""
-    monkeypatch.setattr(cli, "_set_up_process", lambda: None)
-    monkeypatch.chdir(tmp_path)
-
-    def call(*arguments):
-        return cli.main(list(map(str, arguments))), "".join(capsys.readouterr())
-
-    return call
 
 
 def read(path):
@@ -94,7 +81,7 @@ def test_python_takes_paths_arrays_and_pil_images(finished_run, shapes):
     [
         (["--config", "yolov3_vco"], "Did you mean yolov3_voc?"),
         (["--config", SMALL], "--data PATH"),
-        (["--config", SMALL, "--data", "nowhere"], "nowhere: no such folder"),
+        (["--config", SMALL, "--data", "nowhere"], "nowhere: no such file or folder"),
         (["--config", SMALL, "--config.seed"], "needs a value"),
         (
             ["--config", SMALL, "--data", "{data}", "--config.data.image_size", "100"],

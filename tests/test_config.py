@@ -16,6 +16,7 @@ def test_shipped_experiments_build(path):
     config = load_config(path.stem)
     validate(config)
     assert config == load_config(path)
+    config.init.weights = "yolov3-tiny"  # for the experiment that takes its network from them
     detector = build_detector(config.model.to_dict(), 3, np.float32)
     assert detector.fitted_to(np.array([[20.0, 30.0]]), 0).variable_shapes()["params"]
 

@@ -12,14 +12,22 @@ from detectors.engine.devices import Layout
 from detectors.engine.optimizer import Hyper, Optimizer
 from detectors.engine.step import TrainState, compiled_step
 from detectors.models.detector import build_detector
-from detectors.structures import Batch, Prediction
-from tests.helpers import assert_trees_close
+from detectors.structures import Batch, Canvas, Prediction
+from tests.helpers import ROOT, assert_trees_close
 
 SMALL_FORMS = {
+    "yolov1": (
+        "fast_yolo_voc",
+        {"batch_norm": True, "width": 1 / 16, "head_width": 1 / 16, "dropout": 0.05},
+    ),
+    "yolov1-anchors": ("fast_yolo_kangaroo", {"width": 1 / 32, "head_width": 1 / 32}),
+    "yolov2": ("yolov2_coco", {"width": 1 / 16, "head_width": 1 / 32, "anchors": "data"}),
+    "darknet-cfg": ("darknet_finetune", {"cfg": str(ROOT / "tests" / "small.cfg")}),
     "yolov3-tiny": ("quickstart", {"width": 1 / 8, "head_width": 1 / 8}),
     "yolov3-spp-resnet": ("finetune", {"spp": True, "width": 1 / 8, "head_width": 1 / 32}),
 }
-SIDE, IMAGES, ROWS, STEPS = 64, 4, 8, 250
+SIDE, IMAGES, ROWS, STEPS = 128, 4, 8, 250
+CANVAS = Canvas(SIDE, SIDE)
 
 
 class Subject:
@@ -28,10 +36,12 @@ class Subject:
         config = load_config(experiment)
         config.model.update(fields)
         config.optimizer.update(
-            name="adamw", schedule="cosine", learning_rate=1e-2, warmup_steps=10
+            name="adamw", schedule="cosine", learning_rate=3e-3, warmup_steps=10
         )
         sizes = (self.batch.boxes[..., 2:] - self.batch.boxes[..., :2])[self.batch.valid]
-        self.detector = build_detector(config.model.to_dict(), 3, np.float32).fitted_to(sizes, 0)
+        self.detector = build_detector(config.model.to_dict(), 3, np.float32, CANVAS).fitted_to(
+            sizes, 0
+        )
         self.optimizer, self.layout = Optimizer("adamw", "cosine"), Layout.plan(IMAGES, None, 1)
         self.hyper = Hyper.of(config, STEPS)
         self.variables = jax.device_get(self.detector.initial_variables(seed=0))
@@ -49,9 +59,15 @@ class Subject:
 
 
 def fixed_batch(dataset):
-    batch = Batch.blank(IMAGES, SIDE, ROWS)
-    for row, example in enumerate(dataset.splits["train"][:IMAGES]):
-        placement = Placement.centred(example.image.width, example.image.height, SIDE, "stretch")
+    batch = Batch.blank(IMAGES, CANVAS, ROWS)
+    # YOLOv1 has four cells here, and a cell holds one object.
+    roomy = [
+        e
+        for e in dataset.splits["all"]
+        if len(np.unique((e.boxes[:, :2] + e.boxes[:, 2:]) // (192, 144), axis=0)) == len(e.boxes)
+    ]
+    for row, example in enumerate(roomy[:IMAGES]):
+        placement = Placement.centred(example.image.width, example.image.height, CANVAS, "stretch")
         batch.images[row] = placement.visible_part(example.image.read())
         filled = row, slice(len(example.boxes))
         batch.boxes[filled] = placement.to_canvas(example.boxes)
@@ -101,7 +117,12 @@ def test_more_padding_changes_nothing(subject):
 
 def test_extreme_boxes_and_outputs_keep_gradients_finite(subject):
     boxes = subject.batch.boxes.copy()
-    boxes[:, 0] = [[5, 5, 6, 60], [0, 0, SIDE, SIDE], [63.99, 63.99, 64, 64], [9, 9, 9.001, 9.001]]
+    boxes[:, 0] = [
+        [5, 5, 6, 60],
+        [0, 0, SIDE, SIDE],
+        [SIDE - 0.01] * 2 + [SIDE] * 2,
+        [9, 9, 9.001, 9.001],
+    ]
     for logit in (0, 100, -100):
         variables = jax.tree.map_with_path(
             lambda path, x, logit=logit: (

@@ -6,13 +6,15 @@ import pytest
 
 from detectors.data.augment import Augmentation
 from detectors.data.images import ImageFile
-from detectors.data.pipeline import TrainingBatches, canvas_sides
+from detectors.data.pipeline import TrainingBatches, scaled_canvases
 from detectors.data.placement import GREY, Placement
 from detectors.data.records import Example
 from detectors.data.voc import read_voc
+from detectors.structures import Canvas
 from tests.helpers import random_boxes, voc_object, write_voc
 
-PLAIN = Augmentation((1, 1), 0, 0, 0, 0, 1, 1, 0.01)
+PLAIN = Augmentation(min_visible=0.01)
+SMALL = [Canvas(32, 32)]
 MOVING = replace(PLAIN, scale=(0.4, 2.0), aspect=0.3, shift=0.3, flip=0.5)
 
 
@@ -21,14 +23,16 @@ def test_boxes_map_back_to_original_pixels(resize):
     rng = np.random.default_rng(0)
     for width, height in rng.integers(1, 5000, (50, 2)).tolist():
         boxes = random_boxes(rng, 5, 1) * (width, height, width, height)
-        placement = replace(Placement.centred(width, height, 416, resize), flipped=width % 2 == 0)
+        placement = replace(
+            Placement.centred(width, height, Canvas(416, 224), resize), flipped=width % 2 == 0
+        )
         np.testing.assert_allclose(
             placement.to_original(placement.to_canvas(boxes)), boxes, atol=1e-3
         )
 
 
 def test_letterbox_is_centred_on_grey():
-    placement = Placement.centred(200, 100, 64, "letterbox")
+    placement = Placement.centred(200, 100, Canvas(64, 64), "letterbox")
     canvas = placement.on_canvas(placement.visible_part(np.zeros((100, 200, 3), np.uint8)))
     assert canvas[:, 0, 0].tolist() == [GREY] * 16 + [0] * 32 + [GREY] * 16
 
@@ -39,6 +43,7 @@ def test_boxes_follow_their_pixels(resize):
     pixels[20:50, 10:60, 0] = 255
     example = Example(
         "a",
+        "a.jpg",
         ImageFile(Path("a"), 140, 90),
         np.float32([[10, 20, 60, 50]]),
         np.int32([0]),
@@ -46,7 +51,9 @@ def test_boxes_follow_their_pixels(resize):
     )
     seen = 0
     for seed in range(200):
-        canvas, boxes, _ = MOVING.apply(example, pixels, 96, resize, np.random.default_rng(seed))
+        canvas, boxes, _ = MOVING.apply(
+            example, pixels, Canvas(96, 128), resize, np.random.default_rng(seed)
+        )
         rows, columns = np.nonzero((canvas[..., 0] > 127) & (canvas[..., 1] == 0))
         if len(boxes) and len(rows):
             drawn = [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
@@ -59,12 +66,14 @@ def test_boxes_follow_their_pixels(resize):
 
 def test_colour_jitter_stays_in_its_range():
     example = Example(
-        "a", ImageFile(Path("a"), 8, 8), np.zeros((0, 4)), np.int32([]), np.zeros(0, bool)
+        "a", "a.jpg", ImageFile(Path("a"), 8, 8), np.zeros((0, 4)), np.int32([]), np.zeros(0, bool)
     )
     pixels, jitter = np.full((8, 8, 3), (120, 60, 60), np.uint8), replace(PLAIN, hue=0.1, value=1.5)
     colours = np.array(
         [
-            jitter.apply(example, pixels, 8, "stretch", np.random.default_rng(s))[0][0, 0]
+            jitter.apply(example, pixels, Canvas(8, 8), "stretch", np.random.default_rng(s))[0][
+                0, 0
+            ]
             for s in range(99)
         ]
     )
@@ -77,7 +86,12 @@ def test_colour_jitter_stays_in_its_range():
 def test_a_batch_depends_on_seed_and_step_alone(shapes):
     def batches(seed):
         return TrainingBatches(
-            read_voc(shapes).splits["train"], 3, (32, 64, 96), "letterbox", MOVING, seed
+            read_voc(shapes).splits["train"],
+            3,
+            scaled_canvases(SMALL[0], (1, 3), 32),
+            "letterbox",
+            MOVING,
+            seed,
         )
 
     whole, later = (
@@ -92,9 +106,9 @@ def test_a_batch_depends_on_seed_and_step_alone(shapes):
 
 
 def test_an_epoch_shows_every_image_once(shapes):
-    batches = TrainingBatches(read_voc(shapes).splits["train"], 4, (32,), "stretch", PLAIN, 0)
+    batches = TrainingBatches(read_voc(shapes).splits["train"], 4, SMALL, "stretch", PLAIN, 0)
     first, second = (
-        [e.name for step in steps for e in batches.examples(step)]
+        [e.file_name for step in steps for e in batches.examples(step)]
         for steps in ((0, 1, 2), (3, 4, 5))
     )
     assert first != second
@@ -103,11 +117,36 @@ def test_an_epoch_shows_every_image_once(shapes):
 
 def test_no_object_is_dropped_to_fit_and_difficult_ones_are_left_out(tmp_path):
     write_voc(tmp_path, "a", voc_object() * 300 + voc_object(extra="<difficult>1</difficult>"))
-    batch = TrainingBatches(read_voc(tmp_path).splits["all"], 1, (32,), "stretch", PLAIN, 0).batch(
+    batch = TrainingBatches(read_voc(tmp_path).splits["all"], 1, SMALL, "stretch", PLAIN, 0).batch(
         0
     )
     assert (batch.valid.shape, batch.valid.sum()) == ((1, 512), 300)
 
 
 def test_the_papers_canvases():
-    assert canvas_sides(416, (320 / 416, 608 / 416), 32) == tuple(range(320, 609, 32))
+    canvases = scaled_canvases(Canvas(416, 416), (320 / 416, 608 / 416), 32)
+    assert canvases == [(side, side) for side in range(320, 609, 32)]
+
+
+@pytest.mark.parametrize(
+    ("field", "most"),
+    [
+        ("brightness", 0.2),
+        ("contrast", 1.5),
+        ("blur", 2),
+        ("sharpen", 1),
+        ("noise", 0.1),
+        ("pixel_dropout", 0.1),
+    ],
+)
+def test_each_distortion_acts_half_the_time_and_keeps_the_picture(field, most):
+    pixels = (
+        np.random.default_rng(0).integers(60, 200, (4, 4, 3), np.uint8).repeat(8, 0).repeat(8, 1)
+    )
+    results = [
+        replace(PLAIN, **{field: most}).distort(pixels, np.random.default_rng(s)) for s in range(60)
+    ]
+    assert 15 < sum(not np.array_equal(result, pixels) for result in results) < 45
+    for result in results:
+        assert result.dtype == np.uint8
+        assert np.corrcoef(result.ravel(), pixels.ravel())[0, 1] > 0.6

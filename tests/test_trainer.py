@@ -14,12 +14,11 @@ from detectors.data import pipeline
 from detectors.engine.checkpoints import Checkpoints
 from detectors.engine.devices import Layout
 from detectors.engine.optimizer import Hyper, Optimizer
-from detectors.engine.predictor import recorded_detector
 from detectors.engine.signals import Stopped
 from detectors.engine.step import TrainState, compiled_step
 from detectors.engine.workdir import Workdir
 from detectors.errors import UserError
-from detectors.structures import Batch
+from detectors.structures import Batch, Canvas
 from tests.helpers import SMALL, assert_trees_close, journal, launch, small_config, stored_state
 
 exact = pytest.mark.skipif(jax.default_backend() != "cpu", reason="only a CPU repeats bit for bit")
@@ -132,11 +131,9 @@ def test_frozen_layers_stay_as_loaded(shapes, finished_run, tmp_path):
 
 
 def test_frozen_layers_get_no_backward_pass(shapes, finished_run):
-    detector = recorded_detector(Workdir(finished_run).read_record()).clone(
-        dtype=jax.numpy.bfloat16
-    )
+    detector = Workdir(finished_run).read_record().detector().clone(dtype=jax.numpy.bfloat16)
     optimizer, layout = Optimizer("sgd", "step"), Layout.plan(1, 1, 1)
-    batch = layout.shard(Batch.blank(1, 32, 1))
+    batch = layout.shard(Batch.blank(1, Canvas(32, 32), 1))
 
     def flops(frozen):
         state = jax.eval_shape(

@@ -18,7 +18,7 @@ def only_example(folder):
 
 
 def names(split):
-    return [example.name for example in split]
+    return [example.image_id for example in split]
 
 
 @pytest.mark.parametrize(

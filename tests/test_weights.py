@@ -9,14 +9,16 @@ from safetensors.numpy import save_file
 
 from detectors.engine.initial_weights import initial_variables
 from detectors.errors import UserError
+from detectors.models.yolov1 import YoloV1
 from detectors.models.yolov3 import YoloV3
+from detectors.nets.darknet import REFERENCE, ConvStack
 from detectors.nets.resnet import ResNet
 from detectors.weights import darknet, timm
 from tests.helpers import assert_trees_close, seeded_variables
 
 TINY = YoloV3(2, backbone="tiny", width=1 / 16, head_width=1 / 16)
 TINY_LAYERS = [
-    *("backbone/stem", *(f"backbone/stage{stage}" for stage in range(1, 7))),
+    *(f"backbone/conv{number}" for number in range(1, 8)),
     *("head/neck0", "head/output0/hidden", "head/output0/predict"),
     *("head/lateral1", "head/output1/hidden", "head/output1/predict"),
 ]
@@ -74,6 +76,21 @@ def test_darknet53_conv_74_has_the_size_of_the_backbone(tmp_path):
         path for path in flatten_dict(YoloV3(80).variable_shapes()) if path[1] == "backbone"
     }
     assert set(darknet.read_first_layers(path, YoloV3(80))) == expected
+
+
+def test_a_backbones_batch_norms_fold_into_a_network_without(tmp_path):
+    plain = YoloV1(1, network="fast", width=1 / 16, head_width=1 / 64)
+    variables = seeded_variables(plain.clone(batch_norm=True))
+    path = write_darknet(tmp_path / "a.conv.weights", variables, TINY_LAYERS[:7])
+    folded = unflatten_dict(darknet.read_first_layers(path, plain))
+    x = np.random.default_rng(0).random((1, 64, 64, 3), np.float32)
+    actual, expected = (
+        jax.jit(ConvStack(REFERENCE, 1 / 16, norm).apply)(
+            {name: tree["backbone"] for name, tree in given.items()}, x
+        )
+        for norm, given in ((False, folded), (True, variables))
+    )
+    assert_trees_close(actual, expected, 1e-4)
 
 
 def test_other_classes_restart_only_the_output_layers(tmp_path, capsys):

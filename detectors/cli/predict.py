@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from detectors import drawing
+from detectors.cli.model import open_model
 from detectors.console import progress_bar, say
 from detectors.data.images import SUFFIXES, ImageFile, find_files
-from detectors.engine.predictor import load
 from detectors.engine.results import detections_file
 from detectors.errors import UserError
 
@@ -21,10 +21,11 @@ def run(arguments: Namespace) -> int:
     common = os.path.commonpath([path.parent for path in paths])
     names = [path.relative_to(common).as_posix() for path in paths]
     pictures = _picture_paths(names, paths, out)
-    model = load(arguments.model).with_options(arguments.resize, arguments.nms)
+    model = open_model(arguments).with_options(arguments.resize, arguments.nms)
 
+    category_ids = range(1, len(model.classes) + 1)
     objects = failures = 0
-    with detections_file(out / "detections.json") as add, progress_bar() as bar:
+    with detections_file(out / "detections.json", category_ids) as add, progress_bar() as bar:
         results = zip(paths, names, pictures, model.stream(paths, arguments.score), strict=True)
         for path, name, picture, found in bar.track(results, len(paths), description="predicting"):
             if isinstance(found, UserError):
@@ -35,7 +36,7 @@ def run(arguments: Namespace) -> int:
             picture.parent.mkdir(parents=True, exist_ok=True)
             drawing.draw(ImageFile.probe(path).read(), found).save(picture, quality=90)
             objects += len(found.scores)
-            if len(found.scores) == model.record.max_detections:
+            if len(found.scores) == model.max_detections:
                 say(f"Warning: {path} reached this model's limit of {len(found.scores)} boxes")
     say(
         f"Found {objects} objects in {len(paths) - failures} images. "

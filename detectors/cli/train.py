@@ -15,6 +15,6 @@ def run(arguments: Namespace) -> int:
         config.data.path = arguments.data
     name = Path(arguments.config).stem
     if config.data.path:
-        name += f"-{Path(config.data.path).expanduser().resolve().name}"
+        name += f"-{Path(config.data.path).expanduser().resolve().stem}"
     train(config, arguments.workdir or Path("runs", name))
     return 0

@@ -8,10 +8,9 @@ from ml_collections import ConfigDict
 
 from detectors.config.loading import flatten
 from detectors.errors import UserError
+from detectors.structures import MAX_SIDE
 
 Rule = tuple[str, Callable[[Any], bool]]
-
-MAX_IMAGE_SIZE = 8192
 
 
 def _one_of(*choices: str) -> Rule:
@@ -27,6 +26,7 @@ _NOT_NEGATIVE: Rule = ("0 or more", lambda value: 0 <= value < math.inf)
 _FRACTION: Rule = ("from 0 to 1", lambda value: 0 <= value <= 1)
 _BELOW_ONE: Rule = ("from 0 to below 1", lambda value: 0 <= value < 1)
 _FACTOR: Rule = ("1 or more", lambda value: 1 <= value < math.inf)
+_SIDE: Rule = (f"from 1 to {MAX_SIDE}", lambda value: 0 < value <= MAX_SIDE)
 _SEED: Rule = ("from 0 to 2**32 - 1", lambda value: 0 <= value < 2**32)
 _RANGE: Rule = (
     "two numbers above 0, the smaller first",
@@ -37,7 +37,8 @@ _RULES: dict[str, Rule] = {
     "seed": _SEED,
     "init.frozen": ("a list of layer paths", lambda paths: all(isinstance(p, str) for p in paths)),
     "data.seed": _SEED,
-    "data.image_size": (f"from 1 to {MAX_IMAGE_SIZE}", lambda size: 0 < size <= MAX_IMAGE_SIZE),
+    "data.image_size": _or_none(_SIDE),
+    "data.image_height": _or_none(_SIDE),
     "data.resize": _one_of("letterbox", "stretch"),
     "data.multi_scale_range": _RANGE,
     "data.augment.scale": _RANGE,
@@ -47,6 +48,12 @@ _RULES: dict[str, Rule] = {
     "data.augment.hue": _FRACTION,
     "data.augment.saturation": _FACTOR,
     "data.augment.value": _FACTOR,
+    "data.augment.brightness": _FRACTION,
+    "data.augment.contrast": _FACTOR,
+    "data.augment.blur": _NOT_NEGATIVE,
+    "data.augment.sharpen": _NOT_NEGATIVE,
+    "data.augment.noise": _FRACTION,
+    "data.augment.pixel_dropout": _FRACTION,
     "data.augment.min_visible": _BELOW_ONE,
     "data.workers": _or_none(_POSITIVE),
     "train.steps": _or_none(_POSITIVE),

@@ -47,10 +47,22 @@ class ImageFile:
         except (OSError, ValueError, Image.DecompressionBombError) as error:
             raise UserError(f"{path}: not a readable image ({error})") from error
 
-    def as_stored(self) -> "ImageFile":
-        """The image as a tool that ignores EXIF shows it."""
-        width, height = (self.height, self.width) if self.turned else (self.width, self.height)
-        return replace(self, width=width, height=height, turned=False, follow_exif=False)
+    def as_labelled(
+        self, stated: tuple[float, float], labels: Path, problems: list[str]
+    ) -> "ImageFile":
+        """The image as its labeller saw it, going by the width and height that `labels` states."""
+        if stated == (self.width, self.height):
+            return self
+        if self.turned and stated == (self.height, self.width):  # that tool ignored the orientation
+            return replace(
+                self, width=self.height, height=self.width, turned=False, follow_exif=False
+            )
+        if all(side > 0 for side in stated):
+            problems.append(
+                f"{labels}: states a size of {stated[0]:g}x{stated[1]:g} for {self.path.name}; "
+                f"its own {self.width}x{self.height} is used"
+            )
+        return self
 
     def read(self, scale: float = 1.0, rough: bool = False) -> Pixels:
         """The whole image, halved as often as drawing it at `scale` allows.

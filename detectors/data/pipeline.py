@@ -11,17 +11,20 @@ from detectors.data.augment import Augmentation
 from detectors.data.images import Pixels
 from detectors.data.placement import fit_scales
 from detectors.data.records import Example
-from detectors.structures import Batch
+from detectors.structures import Batch, Canvas
 
 STEPS_PER_CANVAS = 10
 _CACHE_BYTES = 2**30  # datasets that decode to less are decoded only once
 _CANVAS_STREAM, _AUGMENT_STREAM = 0, 1
 
 
-def canvas_sides(side: int, ratios: Sequence[float], multiple: int) -> tuple[int, ...]:
-    """Every multiple from the first ratio of `side` to the second."""
-    low, high = (max(round(side * ratio / multiple), 1) for ratio in ratios)
-    return tuple(range(low * multiple, (high + 1) * multiple, multiple))
+def scaled_canvases(canvas: Canvas, ratios: Sequence[float], multiple: int) -> list[Canvas]:
+    """Canvases of one shape, a multiple apart in width, from the first ratio to the second."""
+    low, high = (max(round(canvas.width * ratio / multiple), 1) for ratio in ratios)
+    return [
+        Canvas(units * multiple, max(round(units * canvas.height / canvas.width), 1) * multiple)
+        for units in range(low, high + 1)
+    ]
 
 
 class TrainingBatches:
@@ -31,12 +34,12 @@ class TrainingBatches:
         self,
         examples: Sequence[Example],
         batch_size: int,
-        sides: Sequence[int],
+        canvases: Sequence[Canvas],
         resize: str,
         augmentation: Augmentation,
         seed: int,
     ) -> None:
-        self._batch_size, self._sides, self._resize = batch_size, sides, resize
+        self._batch_size, self._canvases, self._resize = batch_size, canvases, resize
         self._augmentation, self._seed = augmentation, seed
         self._order = grain.MapDataset.source(examples).shuffle(seed).repeat()
         most_objects = max(int(np.sum(~example.difficult)) for example in examples)
@@ -52,12 +55,12 @@ class TrainingBatches:
 
     def batch(self, step: int) -> Batch:
         canvas_rng = np.random.default_rng([self._seed, _CANVAS_STREAM, step // STEPS_PER_CANVAS])
-        side = int(canvas_rng.choice(self._sides))
+        canvas = self._canvases[int(canvas_rng.integers(len(self._canvases)))]
         rng = np.random.default_rng([self._seed, _AUGMENT_STREAM, step])
-        batch = Batch.blank(self._batch_size, side, self._capacity)
+        batch = Batch.blank(self._batch_size, canvas, self._capacity)
         for row, example in enumerate(self.examples(step)):
             batch.images[row], boxes, labels = self._augmentation.apply(
-                example, self._pixels(example), side, self._resize, rng
+                example, self._pixels(example), canvas, self._resize, rng
             )
             filled = row, slice(len(boxes))
             batch.boxes[filled], batch.labels[filled], batch.valid[filled] = boxes, labels, True
@@ -73,7 +76,7 @@ class TrainingBatches:
     def _scale(self, example: Example) -> float:
         """The largest scale at which this image is drawn."""
         scales = fit_scales(
-            example.image.width, example.image.height, max(self._sides), self._resize
+            example.image.width, example.image.height, max(self._canvases), self._resize
         )
         return max(scales) * self._augmentation.scale[1]
 

@@ -13,17 +13,19 @@ SMOKE_TEST_MARK = "SMOKE_TEST"  # a file in a generated dataset
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Example:
-    name: str  # the dataset's own identifier for the image
+    image_id: int | str  # as the dataset has it
+    file_name: str
     image: ImageFile
     boxes: Float[np.ndarray, "m 4"]  # x1, y1, x2, y2 in continuous pixels, each with an area
     labels: Int[np.ndarray, " m"]  # indices into the dataset's classes
-    difficult: Bool[np.ndarray, " m"]  # neither trained on nor counted in a score
+    difficult: Bool[np.ndarray, " m"]  # or a crowd: neither trained on nor counted in a score
 
 
 @dataclass(frozen=True)
 class Dataset:
     path: Path
     classes: tuple[str, ...]
+    category_ids: tuple[int, ...]  # the dataset's own numbers for them, or else 1, 2, ...
     splits: dict[str, list[Example]]  # always with "all"
     problems: list[str] = field(default_factory=list)  # each names its file
 

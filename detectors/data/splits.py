@@ -26,13 +26,17 @@ def usual_scored_split(dataset: Dataset) -> Split:
     return named_split(dataset, _first_present(dataset, _SCORED) or "all")
 
 
+def usual_training_split(dataset: Dataset) -> Split:
+    return named_split(dataset, _first_present(dataset, ("train", "trainval")) or "all")
+
+
 def training_splits(
     dataset: Dataset, train: str | None, val: str | None, use_test: bool, seed: int
 ) -> tuple[Split, Split]:
     """The named splits, or else the usual ones. With nothing to score on, a fifth is held out."""
     if use_test and not (train or val) and {"trainval", "test"} <= dataset.splits.keys():
         train, val = "trainval", "test"
-    trained = named_split(dataset, train or _first_present(dataset, ("train", "trainval")) or "all")
+    trained = named_split(dataset, train) if train else usual_training_split(dataset)
     # val is a part of trainval, so it cannot score a model that was asked to train on both.
     val = val or _first_present(dataset, ("test",) if train == "trainval" else _SCORED) or HELD_OUT
     scored = _hold_out(trained.examples, seed) if val == HELD_OUT else named_split(dataset, val)

@@ -12,6 +12,7 @@ from defusedxml import ElementTree
 from detectors.data.images import SUFFIXES, ImageFile, find_files
 from detectors.data.records import Dataset, Example
 from detectors.errors import UserError
+from detectors.files import read_lines
 
 MAX_XML_BYTES = 16 * 2**20
 
@@ -30,10 +31,12 @@ class _Labelled:
     objects: list[tuple[str, list[float], bool]]  # class, box, difficult
 
 
+def has_xml(folder: Path) -> bool:
+    return bool(_index(folder, _XML_FOLDERS, {".xml"})[1])
+
+
 def read_voc(path: Path) -> Dataset:
     """Reads one folder, or all the years of a VOCdevkit together."""
-    if not path.is_dir():
-        raise UserError(f"{path}: no such folder")
     years = [year.parent for year in sorted(path.glob("VOC20[01][0-9]/Annotations"))]
     problems: list[str] = []
     splits: dict[str, list[_Labelled]] = defaultdict(list)
@@ -48,6 +51,7 @@ def read_voc(path: Path) -> Dataset:
     examples = {
         item: Example(
             item.name,
+            item.name + item.image.path.suffix,
             item.image,
             np.array([box for _, box, _ in item.objects], np.float32).reshape(-1, 4),
             np.array([label_of[name] for name, _, _ in item.objects], np.int32),
@@ -56,7 +60,7 @@ def read_voc(path: Path) -> Dataset:
         for item in splits["all"]
     }
     by_split = {split: [examples[item] for item in items] for split, items in splits.items()}
-    return Dataset(path, tuple(classes), by_split, problems)
+    return Dataset(path, tuple(classes), tuple(range(1, len(classes) + 1)), by_split, problems)
 
 
 def _read_folder(root: Path, skipped: set[str], problems: list[str]) -> dict[str, list[_Labelled]]:
@@ -66,7 +70,7 @@ def _read_folder(root: Path, skipped: set[str], problems: list[str]) -> dict[str
         raise UserError(
             f"{root}: found {len(images)} images and {len(annotations)} XML files, and no pair "
             "with the same name. Expected them in this folder, or in folders such as images/ and "
-            "annots/ or JPEGImages/ and Annotations/."
+            "annots/ or JPEGImages/ and Annotations/; or else a COCO JSON file."
         )
     lists = {
         path.stem.lower(): _read_list(path, images)
@@ -113,12 +117,8 @@ def _index(
 
 def _read_list(path: Path, images: dict[str, Path]) -> list[str]:
     """A line names an image, with or without its suffix and the folders that lead to it."""
-    try:
-        lines = path.read_text(encoding="utf-8-sig").splitlines()
-    except UnicodeDecodeError as error:
-        raise UserError(f"{path}: not UTF-8 text; save it as UTF-8") from error
     names = []
-    for number, line in enumerate(map(str.strip, lines), start=1):
+    for number, line in enumerate(read_lines(path), start=1):
         if not line:
             continue
         parts = PureWindowsPath(line).parts  # takes both kinds of slash
@@ -137,15 +137,8 @@ def _read_image(name: str, path: Path, xml: Path | None, problems: list[str]) ->
     if xml is None:
         return _Labelled(name, image, [])
     annotation = _parse(xml)
-    stated = tuple(_number(annotation.findtext(f"size/{side}")) for side in ("width", "height"))
-    if stated != (image.width, image.height):
-        if image.turned and stated == (image.height, image.width):
-            image = image.as_stored()  # the labelling tool ignored the EXIF orientation
-        elif all(side > 0 for side in stated):
-            problems.append(
-                f"{xml}: states a size of {stated[0]:g}x{stated[1]:g}; "
-                f"the image's own {image.width}x{image.height} is used"
-            )
+    width, height = (_number(annotation.findtext(f"size/{side}")) for side in ("width", "height"))
+    image = image.as_labelled((width, height), xml, problems)
 
     objects = []
     for number, element in enumerate(annotation.findall("object"), start=1):

@@ -17,6 +17,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jax.typing import DTypeLike
 
 from detectors.errors import UserError
+from detectors.structures import Canvas
 
 # A cautious bound on a training pass's memory, per input pixel and byte of precision.
 _MEMORY_PER_PIXEL = 1200
@@ -37,10 +38,10 @@ def describe_devices() -> str:
     return f"{jax.device_count()} x {jax.devices()[0].device_kind}"
 
 
-def images_that_fit(canvas_side: int, dtype: DTypeLike) -> int:
+def images_that_fit(canvas: Canvas, dtype: DTypeLike) -> int:
     """Images per device and pass. A CPU gains nothing from more than the fewest."""
     memory = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 0)
-    return max(memory // (canvas_side**2 * _MEMORY_PER_PIXEL * jnp.dtype(dtype).itemsize), 1)
+    return max(memory // (math.prod(canvas) * _MEMORY_PER_PIXEL * jnp.dtype(dtype).itemsize), 1)
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image
 
 from detectors import drawing, metrics
+from detectors.data.class_names import match_classes
 from detectors.data.placement import Placement
 from detectors.data.records import Dataset, Example
 from detectors.data.splits import Split
@@ -16,21 +17,22 @@ from detectors.engine.predictor import DISPLAY_SCORE, Predictor
 from detectors.engine.results import detections_file
 from detectors.errors import UserError
 from detectors.files import write_json
-from detectors.structures import Prediction
+from detectors.structures import Canvas, Prediction
 
-_PICTURES, _PICTURE_SIDE = 12, 400
+_PICTURES, _PICTURE_SIZE = 12, Canvas(400, 400)
 
 
 @dataclass(frozen=True)
 class Evaluation:
     metrics: dict[str, Any]
+    dataset: Dataset
     examples: Sequence[Example]
     predictions: Sequence[Prediction]  # labelled with the dataset's classes
 
     def write(self, folder: Path) -> None:
-        with detections_file(folder / "detections.json") as add:
+        with detections_file(folder / "detections.json", self.dataset.category_ids) as add:
             for example, found in zip(self.examples, self.predictions, strict=True):
-                add(example.name, example.name + example.image.path.suffix, found)
+                add(example.image_id, example.file_name, found)
         write_json(folder / "metrics.json", self.metrics)
 
     def picture(self) -> Image.Image:
@@ -43,18 +45,14 @@ class Evaluation:
 def evaluate(model: Predictor, dataset: Dataset, split: Split) -> Evaluation:
     """Classes are matched by name. One that the model lacks scores 0."""
     classes = dataset.classes
-    translation = np.array(
-        [classes.index(name) if name in classes else -1 for name in model.classes]
-    )
+    translation = np.array(match_classes(model.classes, classes))
     if translation.max() < 0:
         raise UserError(
             f"no class of the model ({', '.join(model.classes)}) "
             f"is in {dataset.path} ({', '.join(classes)})"
         )
-    config = model.record.config
-    min_score = config["detect"]["min_score"]
     predictions = []
-    for found in model.predict([example.image for example in split.examples], min_score):
+    for found in model.predict([example.image for example in split.examples], model.min_score):
         labels = translation[found.labels]
         predictions.append(
             Prediction(found.boxes, found.scores, labels, classes).select(labels >= 0)
@@ -65,22 +63,25 @@ def evaluate(model: Predictor, dataset: Dataset, split: Split) -> Evaluation:
         "data": str(dataset.path),
         "split": split.name,
         "smoke_test": dataset.smoke_test,
+        "may_have_trained_on_it": model.record is None
+        and len(model.classes) == 80
+        and any("val2017" in example.image.path.parts for example in split.examples),
         "step": model.step,
-        "image_size": model.image_size,
+        "canvas": str(model.detector.canvas),
         "resize": model.resize,
         "precision": np.dtype(model.detector.dtype).name,
-        "min_score": min_score,
+        "min_score": model.min_score,
         "nms_iou": model.nms_iou,
-        "max_detections": model.record.max_detections,
-        "classes_only_in_model": [name for name in model.classes if name not in classes],
-        "classes_only_in_data": [name for name in classes if name not in model.classes],
+        "max_detections": model.max_detections,
+        "classes_only_in_model": [model.classes[i] for i in np.flatnonzero(translation < 0)],
+        "classes_only_in_data": [name for i, name in enumerate(classes) if i not in translation],
     } | figures["protocol"]
-    return Evaluation(figures, split.examples, predictions)
+    return Evaluation(figures, dataset, split.examples, predictions)
 
 
 def _draw(example: Example, found: Prediction) -> Image.Image:
     image = example.image
-    placement = Placement.centred(image.width, image.height, _PICTURE_SIDE, "letterbox")
+    placement = Placement.centred(image.width, image.height, _PICTURE_SIZE, "letterbox")
     pixels = placement.on_canvas(
         placement.visible_part(image.read(placement.size[0] / image.width))
     )

@@ -3,12 +3,11 @@
 import re
 from pathlib import Path
 
-import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 from ml_collections import ConfigDict
 
 from detectors.console import say
-from detectors.engine.predictor import load
+from detectors.engine.loading import load
 from detectors.errors import UserError
 from detectors.models.detector import Arrays, Detector, Variables
 from detectors.weights import darknet, timm
@@ -39,11 +38,11 @@ def initial_variables(detector: Detector, init: ConfigDict, seed: int) -> Variab
                 f"{source} does not fit this model, "
                 f"which has no {'/'.join(path[1:])} of shape {array.shape}"
             )
-        if not np.isfinite(array).all():
-            raise UserError(f"{source} is damaged: {'/'.join(path[1:])} is not finite")
     if loaded:
         untrained = ", ".join(_untrained(set(expected), set(loaded)))
         say(f"Loaded {source}. Untrained: {untrained or 'nothing'}")
+    if len(loaded) == len(expected):
+        return unflatten_dict(loaded)
     return unflatten_dict(flatten_dict(detector.initial_variables(seed)) | loaded)
 
 
@@ -53,10 +52,10 @@ def _given(source: str) -> bool:
 
 def _read_detector(path: Path, detector: Detector) -> Arrays:
     if path.is_dir():
-        return {key: np.asarray(array) for key, array in flatten_dict(load(path).variables).items()}
+        return flatten_dict(load(path).variables)
     if not path.exists():
         raise UserError(f"init.weights: there is no file or work folder {path}")
-    return darknet.read_whole(path, detector)
+    return darknet.read_whole(path, darknet.with_classes_of(path, detector))
 
 
 def _read_backbone(source: str, detector: Detector) -> Arrays:

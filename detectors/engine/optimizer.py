@@ -16,6 +16,7 @@ Tree = Any
 class Hyper(NamedTuple):
     """The numbers of a run; the config's `optimizer` section describes most of them."""
 
+    seed: Array
     steps: Array
     learning_rate: Array
     warmup_steps: Array
@@ -31,9 +32,11 @@ class Hyper(NamedTuple):
     @classmethod
     def of(cls, config: ConfigDict, steps: int) -> "Hyper":
         numbers = config.optimizer.to_dict() | {"steps": steps, "ema_decay": config.train.ema}
-        numbers |= {"loss": config.loss.to_dict(), "clip_norm": numbers["clip_norm"] or np.inf}
+        loss = config.loss.to_dict() | {"batch_size": config.train.batch_size}
+        numbers |= {"loss": loss, "clip_norm": numbers["clip_norm"] or np.inf}
         numbers["milestones"] = np.asarray(numbers["milestones"])
-        return jax.tree.map(np.float32, cls(*(numbers[field] for field in cls._fields)))
+        floats = jax.tree.map(np.float32, [numbers[field] for field in cls._fields[1:]])
+        return cls(jnp.uint32(config.seed), *floats)
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,15 +9,16 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from detectors.console import say
-from detectors.data.placement import fit_scales
-from detectors.data.records import Dataset, Example
+from detectors.data.placement import box_sizes
+from detectors.data.records import Dataset
 from detectors.data.splits import Split, training_splits
 from detectors.engine.workdir import RunRecord, Workdir
 from detectors.errors import UserError
 from detectors.models.detector import build_detector
+from detectors.structures import Canvas
 
 # The length of a run that states none. Small datasets need more passes than large ones.
-_USUAL_EPOCHS, _FEWEST_IMAGES = 30, 6000
+_USUAL_EPOCHS, _FEWEST_IMAGES = 20, 4800
 
 
 @dataclass(frozen=True)
@@ -74,18 +74,21 @@ def _splits(dataset: Dataset, data: dict[str, Any]) -> tuple[Split, Split]:
 
 def _new_record(config: ConfigDict, dataset: Dataset, train: Split, val: Split) -> RunRecord:
     fields: dict[str, Any] = config.model.to_dict()
-    detector = build_detector(fields, len(dataset.classes), np.float32)
-    side, multiple = config.data.image_size, detector.canvas_multiple
-    if side % multiple:
-        raise UserError(f"data.image_size must be a multiple of {multiple}, not {side}")
-    fitted = detector.fitted_to(
-        _box_sizes(train.examples, side, config.data.resize), config.data.seed
-    )
+    data = config.data
+    canvas = data.image_size and Canvas(data.image_size, data.image_height or data.image_size)
+    detector = build_detector(fields, len(dataset.classes), np.float32, canvas)
+    canvas, multiple = detector.canvas, detector.canvas_multiple
+    if multiple is None and data.multi_scale:
+        raise UserError("data.multi_scale must be false: this model's layers fit only one canvas")
+    if multiple and (canvas.width % multiple or canvas.height % multiple):
+        raise UserError(f"data.image_size must be a multiple of {multiple}, not {canvas}")
+    fitted = detector.fitted_to(box_sizes(train.examples, canvas, data.resize), data.seed)
     most_objects = max(len(example.boxes) for example in train.examples)
     return RunRecord(
         config=config.to_dict(),
         classes=list(dataset.classes),
         model=fields | {key: getattr(fitted, key) for key in fields if key != "name"},
+        canvas=canvas,
         steps=_steps(config.train, len(train.examples)),
         max_detections=config.detect.max_detections or max(100, 2 * most_objects),
         splits={"train": train.name, "val": val.name},
@@ -99,23 +102,14 @@ def _steps(train: ConfigDict, images: int) -> int:
     return train.steps or math.ceil(max(_USUAL_EPOCHS * images, _FEWEST_IMAGES) / train.batch_size)
 
 
-def _box_sizes(examples: Sequence[Example], side: int, resize: str) -> np.ndarray:
-    """Widths and heights of the training boxes, in canvas pixels."""
-    return np.concatenate(
-        [
-            (e.boxes[:, 2:] - e.boxes[:, :2])[~e.difficult]
-            * fit_scales(e.image.width, e.image.height, side, resize)
-            for e in examples
-        ]
-    )
-
-
 def _digest(*splits: Split) -> str:
     digest = hashlib.sha256()
     for split in splits:
         digest.update(b"%d" % len(split.examples))
         for example in split.examples:
-            digest.update(ascii((example.name, example.image.width, example.image.height)).encode())
+            digest.update(
+                ascii((example.file_name, example.image.width, example.image.height)).encode()
+            )
             for array in (example.boxes, example.labels, example.difficult):
                 digest.update(array.tobytes())
     return digest.hexdigest()

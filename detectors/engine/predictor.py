@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -17,10 +17,10 @@ from PIL import Image, ImageOps
 
 from detectors.data.images import ImageFile, Pixels, reduce_for
 from detectors.data.placement import Placement, fit_scales
-from detectors.engine.devices import compute_dtype, default_workers
-from detectors.engine.workdir import RunRecord, Workdir
+from detectors.engine.devices import default_workers
+from detectors.engine.workdir import RunRecord
 from detectors.errors import UserError
-from detectors.models.detector import Detector, Variables, build_detector
+from detectors.models.detector import Detector, Variables
 from detectors.structures import Detections, Prediction
 
 Source = str | os.PathLike[str] | ImageFile | Image.Image | np.ndarray
@@ -33,30 +33,30 @@ _ACCELERATOR_BATCH = 16  # per device; a CPU is no faster on more than one image
 class Predictor:
     detector: Detector
     variables: Variables
-    record: RunRecord
-    step: int
+    classes: tuple[str, ...]
     resize: str
-    nms_iou: float
+    min_score: float = 0.005  # the lowest that counts towards AP
+    nms_iou: float = 0.45
+    max_detections: int = 100
+    record: RunRecord | None = None  # of the run that trained it, where that was one of ours
+    step: int | None = None
 
     @classmethod
     def of(cls, record: RunRecord, variables: Variables, step: int) -> "Predictor":
-        config = record.config
-        variables = jax.device_put(variables, _sharding())
-        resize, nms_iou = config["data"]["resize"], config["detect"]["nms_iou"]
-        return cls(recorded_detector(record), variables, record, step, resize, nms_iou)
+        resize, detect = record.config["data"]["resize"], record.config["detect"]
+        limits = detect["min_score"], detect["nms_iou"], record.max_detections
+        return cls(
+            record.detector(), variables, tuple(record.classes), resize, *limits, record, step
+        )
 
     def __repr__(self) -> str:
         return (
-            f"<{type(self.detector).__name__} at {self.image_size} for {', '.join(self.classes)}>"
+            f"<{type(self.detector).__name__} at {self.detector.canvas}: {', '.join(self.classes)}>"
         )
 
-    @property
-    def classes(self) -> tuple[str, ...]:
-        return tuple(self.record.classes)
-
-    @property
-    def image_size(self) -> int:
-        return int(self.record.config["data"]["image_size"])
+    @cached_property
+    def _placed_variables(self) -> Variables:
+        return jax.device_put(self.variables, _sharding())
 
     def with_options(self, resize: str | None = None, nms_iou: float | None = None) -> "Predictor":
         nms_iou = self.nms_iou if nms_iou is None else nms_iou
@@ -98,24 +98,24 @@ class Predictor:
                     yield from self._finish(*running.popleft())
 
     def _prepare(self, source: Source) -> tuple[Pixels, Placement | UserError]:
-        side = self.image_size
+        canvas = self.detector.canvas
         try:
             image = _opened(source)
             size = (
                 (image.width, image.height) if isinstance(image, ImageFile) else image.shape[1::-1]
             )
-            scale = max(fit_scales(size[0], size[1], side, self.resize))
+            scale = max(fit_scales(size[0], size[1], canvas, self.resize))
             pixels = image.read(scale) if isinstance(image, ImageFile) else reduce_for(image, scale)
         except UserError as error:
-            return np.zeros((side, side, 3), np.uint8), error
-        placement = Placement.centred(size[0], size[1], side, self.resize)
+            return np.zeros((canvas.height, canvas.width, 3), np.uint8), error
+        placement = Placement.centred(size[0], size[1], canvas, self.resize)
         return placement.on_canvas(placement.visible_part(pixels)), placement
 
     def _start(self, canvases: np.ndarray, score: float) -> Detections:
         images = jax.device_put(canvases, _sharding("image"))
         thresholds = np.float32(score), np.float32(self.nms_iou)
         return _detect(
-            self.detector, self.variables, images, *thresholds, self.record.max_detections
+            self.detector, self._placed_variables, images, *thresholds, self.max_detections
         )
 
     def _finish(
@@ -129,27 +129,6 @@ class Predictor:
             boxes = placement.to_original(boxes)
             inside = np.all(boxes[:, 2:] > boxes[:, :2], axis=1)
             yield Prediction(boxes, scores, labels, self.classes).select(valid & inside)
-
-
-def load(model: str | os.PathLike[str]) -> Predictor:
-    """Opens a work folder, or its `checkpoints/best` or `checkpoints/latest`."""
-    path = Path(model).expanduser()
-    chosen = path.match("checkpoints/best") or path.match("checkpoints/latest")
-    workdir = Workdir(path.parents[1] if chosen else path)
-    record = workdir.read_record()
-    if record is None:
-        cause = "it has no run.json" if path.exists() else "there is no such folder"
-        raise UserError(f"{path} is not the work folder of a run: {cause}")
-    checkpoints = getattr(workdir, path.name) if chosen else workdir.final(record)
-    if checkpoints.step is None:
-        raise UserError(f"{path} has no checkpoint yet")
-    variables = checkpoints.restore("weights", recorded_detector(record).variable_shapes())
-    return Predictor.of(record, variables, checkpoints.step)
-
-
-def recorded_detector(record: RunRecord) -> Detector:
-    dtype = compute_dtype(record.config["train"]["precision"])
-    return build_detector(record.model, len(record.classes), dtype)
 
 
 @partial(jax.jit, static_argnums=(0, 5))

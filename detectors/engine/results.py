@@ -1,7 +1,7 @@
 """Results as users get them: `detections.json`, and scores on the terminal."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -21,16 +21,23 @@ _COLUMNS = {
 
 
 @contextmanager
-def detections_file(path: Path) -> Iterator[Callable[[str, str, Prediction], None]]:
+def detections_file(
+    path: Path, category_ids: Sequence[int]
+) -> Iterator[Callable[[int | str, str, Prediction], None]]:
     """Gives `add(image_id, file_name, prediction)`, which streams COCO's results list to `path`."""
     with replacing(path) as draft, draft.open("w", encoding="utf-8") as file:
         separator = ""
 
-        def add(image_id: str, file_name: str, found: Prediction) -> None:
+        def add(image_id: int | str, file_name: str, found: Prediction) -> None:
             nonlocal separator
             columns = corner_and_size(found.boxes), found.scores, found.labels
             for bbox, score, label in zip(*(column.tolist() for column in columns), strict=True):
-                row = {"image_id": image_id, "category_id": label + 1, "bbox": bbox, "score": score}
+                row = {
+                    "image_id": image_id,
+                    "category_id": category_ids[label],
+                    "bbox": bbox,
+                    "score": score,
+                }
                 row |= {"file_name": file_name, "category_name": found.classes[label]}
                 file.write(f"{separator}\n{json.dumps(row)}")
                 separator = ","
@@ -53,16 +60,24 @@ def say_scores(metrics: Mapping[str, Any]) -> None:
     console.print(table)
 
     protocol = metrics["protocol"]
+    when = f", at step {protocol['step']}" if protocol["step"] else ""
     say(
-        "{headline} on the {images} images of {split}, at step {step}\n"
-        "Protocol: {resize} to {image_size}, {precision}, score above {min_score}, NMS {nms_iou}, "
+        "{headline} on the {images} images of {split}{when}\n"
+        "Protocol: {resize} to {canvas}, {precision}, score above {min_score}, NMS {nms_iou}, "
         "at most {max_detections} boxes per image (for AP, {cap} per class). "
-        "Counts: {counts}.".format(headline=headline(metrics), cap=MAX_DETECTIONS, **protocol)
+        "Counts: {counts}.".format(
+            headline=headline(metrics), when=when, cap=MAX_DETECTIONS, **protocol
+        )
     )
     if protocol["classes_only_in_data"]:
         say(f"Unknown to the model, and scored 0: {', '.join(protocol['classes_only_in_data'])}")
     if protocol["classes_only_in_model"]:
         say(f"Not in the data, and not scored: {', '.join(protocol['classes_only_in_model'])}")
+    if protocol["may_have_trained_on_it"]:
+        say(
+            "Notice: Darknet's released COCO weights are reported "
+            "to have trained on much of val2017."
+        )
     if protocol["smoke_test"]:
         say("These are generated shapes: a smoke test, which says nothing about real pictures.")
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -66,8 +66,11 @@ def compiled_step(detector: Detector, optimizer: Optimizer, layout: Layout) -> S
     """Takes a batch from `layout.shard`. The state that is passed in is used up."""
 
     def train_step(state: TrainState, batch: Batch, hyper: Hyper) -> tuple[TrainState, StepLog]:
+        # A key for each micro-batch, the same wherever and whenever it runs.
+        key = jax.random.fold_in(jax.random.key(hyper.seed), state.step)
+        keys = jax.random.split(key, layout.passes * layout.groups).reshape(layout.passes, -1)
         gradients, (terms, diagnostics, batch_stats) = _mean_over_passes(
-            lambda micro_batches: _gradients(detector, state, micro_batches, hyper), batch
+            lambda part: _gradients(detector, state, hyper, *part), (batch, keys), layout.passes
         )
         norm = optax.tree.norm(gradients)
         clip = jnp.where(norm > hyper.clip_norm, hyper.clip_norm / norm, 1)
@@ -87,34 +90,41 @@ def compiled_step(detector: Detector, optimizer: Optimizer, layout: Layout) -> S
     return jax.jit(train_step, donate_argnums=0, out_shardings=layout.replicated)
 
 
-def _gradients(detector: Detector, state: TrainState, micro_batches: Batch, hyper: Hyper) -> Any:
+def _gradients(
+    detector: Detector, state: TrainState, hyper: Hyper, micro_batches: Batch, keys: Array
+) -> Tree:
     """One pass. Frozen layers are constants here, so nothing flows back into them."""
 
-    def one_micro_batch(params: Tree, batch: Batch) -> Tree:
+    def one_micro_batch(params: Tree, batch: Batch, key: Array) -> Tree:
         variables = {
             "params": _merge(state.frozen.get("params", {}), params),
             "batch_stats": state.trained["batch_stats"],
             "frozen_stats": state.frozen.get("batch_stats", {}),
         }
         losses, updated = detector.apply(
-            variables, batch, state.step, hyper.loss, method="loss", mutable=["batch_stats"]
+            variables,
+            batch,
+            state.step,
+            hyper.loss,
+            method="loss",
+            mutable=["batch_stats"],
+            rngs={"dropout": key},
         )
         terms = {name: term.value for name, term in losses.terms.items()}
-        return terms, losses.diagnostics, updated["batch_stats"]
+        return terms, losses.diagnostics, updated.get("batch_stats", {})
 
     def objective(params: Tree) -> tuple[Array, Tree]:
         if len(micro_batches.images) == 1:
-            outcome = one_micro_batch(params, _first(micro_batches))
+            outcome = one_micro_batch(params, _first(micro_batches), keys[0])
         else:
-            each = jax.vmap(one_micro_batch, in_axes=(None, 0))(params, micro_batches)
+            each = jax.vmap(one_micro_batch, in_axes=(None, 0, 0))(params, micro_batches, keys)
             outcome = jax.tree.map(lambda x: x.mean(axis=0), each)
         return optax.tree.sum(outcome[0]), outcome
 
     return jax.grad(objective, has_aux=True)(state.trained["params"])
 
 
-def _mean_over_passes(function: Callable[[Batch], Tree], batch: Batch) -> Tree:
-    passes = len(batch.images)
+def _mean_over_passes(function: Callable[[Tree], Tree], batch: Tree, passes: int) -> Tree:
     if passes == 1:
         return function(_first(batch))
     function = jax.jit(function)  # so that the scan reuses the trace that finds the shapes
@@ -127,7 +137,7 @@ def _mean_over_passes(function: Callable[[Batch], Tree], batch: Batch) -> Tree:
     return mean
 
 
-def _first(batch: Batch) -> Batch:
+def _first(batch: Tree) -> Tree:
     return jax.tree.map(lambda x: x[0], batch)
 
 

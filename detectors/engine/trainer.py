@@ -15,16 +15,17 @@ from ml_collections import ConfigDict
 from detectors.config import validate
 from detectors.console import say, say_problems
 from detectors.data.augment import Augmentation
-from detectors.data.pipeline import TrainingBatches, canvas_sides
+from detectors.data.formats import read_dataset
+from detectors.data.pipeline import TrainingBatches, scaled_canvases
 from detectors.data.shapes import write_shapes
-from detectors.data.voc import read_voc
 from detectors.engine import devices
 from detectors.engine.evaluation import Evaluation, evaluate
 from detectors.engine.initial_weights import frozen_layers, initial_variables
 from detectors.engine.journal import Journal, open_journal
+from detectors.engine.loading import load
 from detectors.engine.optimizer import Hyper, Optimizer
 from detectors.engine.plan import Plan, plan_run
-from detectors.engine.predictor import Predictor, load, recorded_detector
+from detectors.engine.predictor import Predictor
 from detectors.engine.results import say_scores
 from detectors.engine.signals import Stopped, deferred_signals
 from detectors.engine.step import StepLog, TrainState, compiled_step
@@ -44,7 +45,7 @@ def train(config: ConfigDict, workdir: str | os.PathLike[str]) -> dict[str, Any]
     folder = Workdir(Path(workdir).expanduser())
     with folder.held():
         path = config.data.path or write_shapes(folder.path / "shapes", config.data.seed)
-        dataset = read_voc(Path(path).expanduser().resolve())
+        dataset = read_dataset(Path(path).expanduser().resolve())
         config.data.path = str(dataset.path)
         say_problems(dataset.problems)
         evaluation = _Run(config, plan_run(config, dataset, folder), folder).finish()
@@ -63,17 +64,20 @@ class _Run:
     def __init__(self, config: ConfigDict, plan: Plan, workdir: Workdir) -> None:
         self.config, self.plan, self.workdir = config, plan, workdir
         self.steps = plan.record.steps
-        self.detector = recorded_detector(plan.record)
+        self.detector = plan.record.detector()
         self.optimizer = Optimizer(config.optimizer.name, config.optimizer.schedule)
 
         data, train = config.data, config.train
-        ratios = data.multi_scale_range if data.multi_scale else (1, 1)
-        sides = canvas_sides(data.image_size, ratios, self.detector.canvas_multiple)
+        canvases, multiple = [self.detector.canvas], self.detector.canvas_multiple
+        if data.multi_scale and multiple:
+            canvases = scaled_canvases(self.detector.canvas, data.multi_scale_range, multiple)
         augmentation = Augmentation(**data.augment)
         self.batches = TrainingBatches(
-            plan.train.examples, train.batch_size, sides, data.resize, augmentation, config.seed
+            plan.train.examples, train.batch_size, canvases, data.resize, augmentation, config.seed
         )
-        fitting = train.images_per_pass or devices.images_that_fit(max(sides), self.detector.dtype)
+        fitting = train.images_per_pass or devices.images_that_fit(
+            max(canvases), self.detector.dtype
+        )
         self.layout = devices.Layout.plan(train.batch_size, train.micro_batch, fitting)
 
         self._say_summary()

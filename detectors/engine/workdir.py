@@ -14,8 +14,11 @@ from ml_collections import ConfigDict
 
 from detectors.config import flatten
 from detectors.engine.checkpoints import Checkpoints
+from detectors.engine.devices import compute_dtype
 from detectors.errors import UserError
 from detectors.files import write_json
+from detectors.models.detector import Detector, build_detector
+from detectors.structures import Canvas
 from detectors.version import VERSION
 
 FORMAT_VERSION = 1
@@ -51,12 +54,17 @@ class RunRecord:
     config: dict[str, Any]
     classes: list[str]
     model: dict[str, Any]  # the config's section, with what the data filled in
+    canvas: tuple[int, int]  # width, height
     steps: int
     max_detections: int
     splits: dict[str, str]
     data_digest: str
     versions: dict[str, str] = field(default_factory=_versions)
     format_version: int = FORMAT_VERSION
+
+    def detector(self) -> Detector:
+        dtype = compute_dtype(self.config["train"]["precision"])
+        return build_detector(self.model, len(self.classes), dtype, Canvas(*self.canvas))
 
     def differences(self, config: ConfigDict) -> dict[str, str]:
         """What keeps `config` from continuing this run, by key."""

@@ -1,8 +1,9 @@
 """What the trainer and the predictor ask of a detector."""
 
+import dataclasses
 import pkgutil
 from collections.abc import Mapping
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import flax.linen as nn
 import jax
@@ -12,7 +13,7 @@ from jax.typing import ArrayLike, DTypeLike
 from jaxtyping import Array, Float, UInt8
 
 from detectors.errors import UserError
-from detectors.structures import Batch, Detections
+from detectors.structures import Batch, Canvas, Detections
 
 Images = UInt8[Array, "n h w 3"]
 Variables = dict[str, Any]
@@ -44,11 +45,25 @@ class Detector(nn.Module):
 
     num_classes: int
     dtype: DTypeLike = jnp.float32
+    canvas: Canvas = Canvas(416, 416)
 
-    canvas_multiple: ClassVar[int] = 32
+    @property
+    def canvas_multiple(self) -> int | None:
+        """What the sides of any canvas must be a multiple of, or None if only `canvas` fits."""
+        return 32
+
+    @classmethod
+    def config_section(cls) -> dict[str, Any]:
+        """A config's `model` section: this class, and the defaults of the fields that it adds."""
+        given = {field.name for field in dataclasses.fields(Detector)}
+        own = {f.name: f.default for f in dataclasses.fields(cls) if f.name not in given}
+        return {"name": f"{cls.__module__}:{cls.__qualname__}", **own}
 
     def loss(self, batch: Batch, step: Array, hyper: Mapping[str, Array]) -> Losses:
-        """`hyper` is the config's `loss` section, traced, so that changing it compiles nothing."""
+        """`hyper` is the config's `loss` section and the step's `batch_size`.
+
+        They are traced, so changing one compiles nothing. There is a `dropout` random stream.
+        """
         raise NotImplementedError
 
     def detect(
@@ -72,10 +87,12 @@ class Detector(nn.Module):
 
     @nn.nowrap
     def sample_input(self) -> jax.ShapeDtypeStruct:
-        return jax.ShapeDtypeStruct((1, self.canvas_multiple, self.canvas_multiple, 3), jnp.uint8)
+        return jax.ShapeDtypeStruct((1, self.canvas.height, self.canvas.width, 3), jnp.uint8)
 
 
-def build_detector(fields: Mapping[str, Any], num_classes: int, dtype: DTypeLike) -> Detector:
+def build_detector(
+    fields: Mapping[str, Any], num_classes: int, dtype: DTypeLike, canvas: Canvas | None = None
+) -> Detector:
     """`fields["name"]` is the class, as `package.module:Class`; the rest are its fields."""
     name, fields = fields["name"], {key: fields[key] for key in fields if key != "name"}
     try:
@@ -84,4 +101,5 @@ def build_detector(fields: Mapping[str, Any], num_classes: int, dtype: DTypeLike
         raise UserError(f"model.name: cannot import {name}: {error}") from error
     if not (isinstance(detector_class, type) and issubclass(detector_class, Detector)):
         raise UserError(f"model.name: {name} is not a Detector")
+    fields |= {"canvas": canvas} if canvas else {}
     return detector_class(num_classes=num_classes, dtype=dtype, **fields)

@@ -5,12 +5,12 @@ from functools import partial
 
 import flax.linen as nn
 
-from detectors.nets.darknet import Darknet53, TinyDarknet
+from detectors.nets.darknet import TINY, ConvStack, Darknet53
 from detectors.nets.resnet import ResNet
 
 BACKBONES: dict[str, Callable[..., nn.Module]] = {
     "darknet53": Darknet53,
-    "tiny": TinyDarknet,
+    "tiny": partial(ConvStack, TINY),
     "resnet18": partial(ResNet, 18),
     "resnet50": partial(ResNet, 50),
 }

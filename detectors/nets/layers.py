@@ -1,13 +1,16 @@
-"""The convolution block that every network is made of."""
+"""Layers with weights."""
 
 from collections.abc import Callable
+from dataclasses import KW_ONLY
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax.nn.initializers import Initializer
 from jaxtyping import Array, Float
 
 from detectors import ops
+from detectors.ops.windows import window_taps
 
 Map = Float[Array, "n h w c"]
 
@@ -15,7 +18,12 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "leaky": lambda x: jnp.where(x > 0, x, 0.1 * x),
     "relu": jax.nn.relu,
     "linear": lambda x: x,
+    "logistic": jax.nn.sigmoid,
+    "mish": jax.nn.mish,
+    "swish": jax.nn.swish,
 }
+
+_HE_NORMAL = nn.initializers.variance_scaling(2, "fan_in", "normal")
 
 
 def scaled(channels: int, width: float) -> int:
@@ -54,26 +62,78 @@ class BatchNorm(nn.Module):
         return (exact * gain + (bias - mean * gain)).astype(x.dtype)
 
 
-class ConvBlock(nn.Module):
-    """Convolution, then batch norm or a bias, then an activation: Darknet's `[convolutional]`."""
+class Weighted(nn.Module):
+    """A linear map, then batch norm or a bias, then an activation."""
 
     features: int
-    size: int = 1
-    stride: int = 1
+    _: KW_ONLY
     activation: str = "leaky"
     norm: bool = True
-    kernel_init: nn.initializers.Initializer = nn.initializers.variance_scaling(
-        2, "fan_in", "normal"
-    )
-    bias_init: nn.initializers.Initializer = nn.initializers.zeros
+    epsilon: float = 1e-5
+    kernel_init: Initializer = _HE_NORMAL
+    bias_init: Initializer = nn.initializers.zeros
+
+    @nn.nowrap
+    def finish(self, x: Map) -> Map:
+        if self.norm:
+            x = BatchNorm(self.epsilon, name="norm")(x)
+        else:
+            bias = self.param("bias", self.bias_init, (self.features,))
+            # A linear layer without a norm is an output, which box arithmetic wants in float32.
+            x = x + (bias if self.activation == "linear" else bias.astype(x.dtype))
+        return ACTIVATIONS[self.activation](x)
+
+
+class ConvBlock(Weighted):
+    """Darknet's `[convolutional]`."""
+
+    size: int = 1
+    stride: int = 1
+    padding: int | None = None
+    dilation: int = 1
+    groups: int = 1
 
     @nn.compact
     def __call__(self, x: Map) -> Map:
-        shape = (self.size, self.size, x.shape[-1], self.features)
-        x = ops.conv(x, self.param("kernel", self.kernel_init, shape), self.stride)
-        if self.norm:
-            x = BatchNorm(name="norm")(x)
-        else:
-            # Only output layers lack a norm, and box arithmetic wants their sums in float32.
-            x = x + self.param("bias", self.bias_init, (self.features,))
-        return ACTIVATIONS[self.activation](x)
+        if x.shape[-1] % self.groups or self.features % self.groups:
+            raise ValueError(f"{self.groups} groups do not divide the channels")
+        shape = (self.size, self.size, x.shape[-1] // self.groups, self.features)
+        kernel = self.param("kernel", self.kernel_init, shape)
+        return self.finish(ops.conv(x, kernel, self.stride, self.padding, self.dilation))
+
+
+class Connected(Weighted):
+    """Darknet's `[connected]`: a dense layer from a whole map to a map of one cell."""
+
+    @nn.compact
+    def __call__(self, x: Map) -> Map:
+        inputs = flatten_channels_first(x)
+        kernel = self.param("kernel", self.kernel_init, (inputs.shape[-1], self.features))
+        return self.finish((inputs @ kernel.astype(x.dtype))[:, None, None])
+
+
+class Local(nn.Module):
+    """Darknet's `[local]`: a convolution whose every output cell has weights of its own."""
+
+    features: int
+    size: int = 3
+    stride: int = 1
+    padding: int = 1
+    activation: str = "leaky"
+
+    @nn.compact
+    def __call__(self, x: Map) -> Map:
+        taps = window_taps(x, self.size, self.stride, ((self.padding,) * 2,) * 2)
+        n, rows, columns, _ = taps[0].shape
+        patches = jnp.stack(taps, axis=-1).reshape(n, rows * columns, -1)
+        init = nn.initializers.variance_scaling(2, "fan_in", "normal", batch_axis=0)
+        kernel = self.param("kernel", init, (*patches.shape[1:], self.features))
+        bias = self.param("bias", nn.initializers.zeros, (self.features * rows * columns,))
+        y = jnp.einsum("nlp,lpf->nlf", patches, kernel.astype(x.dtype))
+        y += bias.reshape(self.features, -1).T.astype(x.dtype)
+        return ACTIVATIONS[self.activation](y.reshape(n, rows, columns, self.features))
+
+
+def flatten_channels_first(x: Map) -> Float[Array, "n _"]:
+    """Each image's values in the order in which Darknet holds them."""
+    return x.transpose(0, 3, 1, 2).reshape(len(x), -1)

@@ -5,13 +5,14 @@ Layers run in the order of the official cfg files, which is the order of `.weigh
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from detectors import ops
 from detectors.nets.layers import ConvBlock, Map, scaled
+from detectors.nets.wiring import MaxPool, Route, Upsample
 
 _INITIAL_OBJECTNESS = 0.01
 
@@ -39,7 +40,7 @@ class TinyHead(nn.Module):
 
     @nn.compact
     def __call__(self, maps: Sequence[Map]) -> list[Map]:
-        fine, coarse = maps
+        fine, _, coarse = maps[-3:]
         x = ConvBlock(scaled(256, self.width), 1, name="neck0")(coarse)
         first = _Output(scaled(512, self.width), self.cell_shape, name="output0")(x)
         x = _merge(ConvBlock(scaled(128, self.width), 1, name="lateral1")(x), fine)
@@ -47,7 +48,7 @@ class TinyHead(nn.Module):
 
 
 def _merge(coarse: Map, fine: Map) -> Map:
-    return jnp.concatenate([ops.upsample(coarse), fine], axis=-1)
+    return Route()(Upsample()(coarse), fine)
 
 
 class _Neck(nn.Module):
@@ -61,8 +62,8 @@ class _Neck(nn.Module):
             x = ConvBlock(2 * self.features, 3, name=f"expand{block}")(x)
             x = ConvBlock(self.features, 1, name=f"squeeze{block}")(x)
             if self.spp and block == 1:
-                pyramid = [ops.max_pool(x, size, 1) for size in (13, 9, 5)]
-                x = ConvBlock(self.features, 1, name="spp")(jnp.concatenate([*pyramid, x], axis=-1))
+                pyramid = [MaxPool(size, 1)(x) for size in (5, 9, 13)]
+                x = ConvBlock(self.features, 1, name="spp")(Route()(*pyramid[::-1], x))
         return x
 
 
@@ -72,7 +73,7 @@ class _Output(nn.Module):
 
     @nn.compact
     def __call__(self, x: Map) -> Map:
-        def mostly_background(*_: object) -> Array:
+        def mostly_background(*_: Any, **__: Any) -> Array:
             # From Darknet's even odds, thousands of empty cells would swamp the first gradients.
             logit = math.log(_INITIAL_OBJECTNESS / (1 - _INITIAL_OBJECTNESS))
             return jnp.zeros(self.cell_shape).at[:, 4].set(logit).ravel()

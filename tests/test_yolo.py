@@ -6,15 +6,25 @@ import numpy as np
 import pytest
 
 from detectors.errors import UserError
-from detectors.models.priors import cluster_sizes
-from detectors.models.yolov3 import YoloV3, yolov3_loss
-from detectors.structures import Batch
+from detectors.models.official import OFFICIAL
+from detectors.models.yolov1 import YoloV1
+from detectors.models.yolov2 import YoloV2
+from detectors.models.yolov3 import YoloV3
+from detectors.nets.wiring import Reorg
+from detectors.structures import Batch, Canvas
 from tests.helpers import naive_iou, random_boxes
 
 
 @pytest.mark.parametrize(
     ("detector", "parameters"),
     [
+        (YoloV1(20), 271_703_550),
+        (YoloV1(20, network="fast"), 45_089_374),
+        (OFFICIAL["yolov1"], 197_301_875),
+        (OFFICIAL["yolov1-tiny"], 27_095_374),
+        (YoloV2(20), 67_137_565),
+        (OFFICIAL["yolov2-voc"], 50_655_389),
+        (OFFICIAL["yolov2"], 50_962_889),
         (YoloV3(80), 61_949_149),
         (YoloV3(20), 61_626_049),
         (YoloV3(80, spp=True), 62_998_749),
@@ -66,8 +76,10 @@ def test_gradients_equal_a_loop():
     hyper = {"box": 1.0, "objectness": 1.0, "classes": 1.0, "ignore_iou": 0.2}
 
     def loss(maps):
-        outputs, grid = detector.by_predictor([x.reshape(*x.shape[:3], -1) for x in maps], side)
-        return sum(term.value for term in yolov3_loss(outputs, grid, batch, hyper).terms.values())
+        losses = detector.output_layer.loss(
+            [x.reshape(*x.shape[:3], -1) for x in maps], batch, 0, hyper
+        )
+        return sum(term.value for term in losses.terms.values())
 
     gradients = jax.jit(jax.grad(loss))(maps)
     for i in range(2):
@@ -76,6 +88,23 @@ def test_gradients_equal_a_loop():
         assert any((errors[..., 4] == 0).any() for errors in expected), "nothing was ignored"
         for actual, errors in zip(gradients, expected, strict=True):
             np.testing.assert_allclose(2 * actual[i], errors, atol=1e-5)
+
+
+def test_reorg_equals_darknets_index_formula():
+    channels, height, width = 8, 4, 6
+    source, expected = np.arange(channels * height * width), np.zeros(channels * height * width)
+    for k, j, i in np.ndindex(channels, height, width):
+        offset, c2 = divmod(k, channels // 4)
+        w2, h2 = 2 * i + offset % 2, 2 * j + offset // 2
+        expected[i + width * (j + height * k)] = source[w2 + 2 * width * (h2 + 2 * height * c2)]
+    actual = Reorg()(source.reshape(1, channels, height, width).transpose(0, 2, 3, 1))
+    np.testing.assert_array_equal(actual.transpose(0, 3, 1, 2).ravel(), expected)
+
+
+def test_anchor_relative_yolov1_starts_from_its_anchors_at_the_cell_centres():
+    layer = YoloV1(1, canvas=Canvas(128, 128), anchors=(10, 20, 60, 30)).output_layer
+    boxes, _ = layer.candidates([jnp.zeros(layer.depths())], Canvas(128, 128))
+    np.testing.assert_allclose(boxes[2:4], [[91, 22, 101, 42], [66, 17, 126, 47]], atol=1e-4)
 
 
 def test_boxes_stay_float32_under_a_bfloat16_network():
@@ -90,13 +119,6 @@ def test_boxes_stay_float32_under_a_bfloat16_network():
     assert found.valid.sum() == 2 * 38
     assert found.labels[0, 37] == 79
     np.testing.assert_allclose(found.boxes[0, 37], [x - 1.5, 6.5, x + 1.5, 9.5], atol=1e-3)
-
-
-def test_clusters_find_planted_sizes_and_survive_few_boxes():
-    planted = np.array([[10, 12], [60, 20], [90, 200]])
-    sizes = planted.repeat(200, axis=0) * np.random.default_rng(0).lognormal(0, 0.05, (600, 2))
-    np.testing.assert_allclose(cluster_sizes(sizes, 3, seed=0), planted, rtol=0.03)
-    assert {tuple(x) for x in cluster_sizes(planted[:2] * 1.0, 9, seed=0)} == {(10, 12), (60, 20)}
 
 
 @pytest.mark.parametrize("anchors", ["kmeans", (1, 2, 3, 4), (0, 1) * 3, ()])

@@ -1,0 +1,133 @@
+"""The commands and their options."""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+
+from detectors.errors import UserError, suggest
+from detectors.structures import MAX_SIDE
+
+_MODEL = "a work folder, its checkpoints/best, or a Darknet .weights"
+_DATA = "a folder of images with VOC XML or COCO JSON, or a COCO .json"
+
+
+def parse(argv: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        description="Object detectors in JAX. With no command, it trains: see `train --help`.",
+        epilog="example: %(prog)s --config experiments/finetune.py --data PATH",
+    )
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    train = commands.add_parser(
+        "train",
+        help="train a detector, or continue a run (the default)",
+        epilog="--config.KEY=VALUE overrides any field, as in --config.train.steps=500",
+        allow_abbrev=False,
+    )
+    train.add_argument(
+        "--config", required=True, help="an experiment's file, or a shipped one's name"
+    )
+    train.add_argument("--data", metavar="PATH", help=_DATA)
+    train.add_argument(
+        "--workdir", type=_path, metavar="DIR", help="default: runs/EXPERIMENT-DATASET"
+    )
+
+    score = commands.add_parser("eval", help="score a model on a dataset")
+    _add_model(score)
+    score.add_argument("--data", required=True, type=_path, metavar="PATH", help=_DATA)
+    score.add_argument(
+        "--split", help="default: the one that training scored; else val, test or all"
+    )
+    score.add_argument(
+        "--out", type=_path, default="runs/eval", metavar="DIR", help="default: %(default)s"
+    )
+
+    predict = commands.add_parser("predict", help="detect objects in pictures, and draw them")
+    _add_model(predict)
+    predict.add_argument(
+        "sources", nargs="+", type=_path, metavar="SOURCE", help="images or folders"
+    )
+    predict.add_argument(
+        "--out", type=_path, default="runs/predict", metavar="DIR", help="default: %(default)s"
+    )
+    predict.add_argument(
+        "--score", type=_fraction, default=0.25, help="the lowest kept; default: %(default)s"
+    )
+    for command in (score, predict):
+        command.add_argument("--nms", type=_fraction, help="IoU threshold; default: the model's")
+        command.add_argument(
+            "--resize", choices=("letterbox", "stretch"), help="default: the model's"
+        )
+
+    export = commands.add_parser(
+        "export", help="write a model as Darknet .weights, .cfg and .names"
+    )
+    _add_model(export)
+    export.add_argument("--out", required=True, type=_path, metavar="FILE", help="a .weights file")
+    export.add_argument("--overwrite", action="store_true", help="replace files that exist")
+
+    anchors = commands.add_parser("anchors", help="cluster a dataset's boxes into anchors")
+    anchors.add_argument("--data", required=True, type=_path, metavar="PATH", help=_DATA)
+    anchors.add_argument("--split", help="default: train, else trainval, else all")
+    for flag, options in {
+        "-k": {"type": _whole(1, 100), "default": 9},
+        "--size": {"type": _whole(1, MAX_SIDE), "default": 416},
+        "--resize": {"choices": ("letterbox", "stretch"), "default": "letterbox"},
+        "--distance": {"choices": ("iou", "euclidean"), "default": "iou"},
+        "--update": {"choices": ("median", "mean"), "default": "median"},
+        "--restarts": {"type": _whole(1, 1000), "default": 5},
+        "--seed": {"type": _whole(0, 2**32 - 1), "default": 0},
+        "--out": {"type": _path, "default": "runs/anchors", "metavar": "DIR"},
+    }.items():
+        anchors.add_argument(flag, help="default: %(default)s", **options)  # type: ignore[arg-type]
+
+    if argv and not argv[0].startswith("-") and argv[0] not in commands.choices:
+        raise UserError(f"there is no command {argv[0]!r}. {suggest(argv[0], commands.choices)}")
+    if argv and argv[0] not in (*commands.choices, "-h", "--help"):
+        argv.insert(0, "train")
+    overrides = _take_overrides(argv) if argv[:1] == ["train"] else {}
+    return parser.parse_args(argv or ["--help"], argparse.Namespace(overrides=overrides))
+
+
+def _add_model(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--model", required=True, type=_path, help=_MODEL)
+    darknet = command.add_argument_group("for a Darknet .weights")
+    darknet.add_argument(
+        "--cfg", help="a file, or a name such as yolov3; default: the one beside it"
+    )
+    darknet.add_argument("--names", type=_path, help="class names; default: the .names beside it")
+    darknet.add_argument("--epsilon", type=_fraction, help="batch norm's; default: OpenCV's 1e-6")
+
+
+def _take_overrides(argv: list[str]) -> dict[str, str]:
+    """Removes each `--config.KEY=VALUE` and `--config.KEY VALUE` from `argv`."""
+    overrides = {}
+    while words := [word for word in argv if word.startswith("--config.")]:
+        position = argv.index(words[0])
+        key, equals, value = argv.pop(position).removeprefix("--config.").partition("=")
+        if not equals and (position == len(argv) or argv[position].startswith("--")):
+            raise UserError(f"--config.{key} needs a value")
+        overrides[key] = value if equals else argv.pop(position)
+    return overrides
+
+
+def _path(text: str) -> Path:
+    return Path(text).expanduser()
+
+
+def _whole(low: int, high: int) -> Callable[[str], int]:
+    def convert(text: str) -> int:
+        if text.isdecimal() and low <= int(text) <= high:
+            return int(text)
+        raise argparse.ArgumentTypeError(f"must be a whole number from {low} to {high}")
+
+    return convert
+
+
+def _fraction(text: str) -> float:
+    try:
+        if 0 <= float(text) <= 1:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"must be a number from 0 to 1, not {text!r}")

@@ -1,0 +1,1 @@
+"""What the YOLO family shares, and its three output layers with their losses and decoding."""

@@ -1,0 +1,114 @@
+"""The predictors of YOLOv2 and YOLOv3, one per cell and anchor: their boxes and their targets.
+
+Predictors are numbered map by map, then by row, column and anchor. Each outputs x, y, w, h,
+objectness and the classes. Axes: p predictors, m object rows, c classes.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from detectors import ops
+from detectors.models.detector import Mean
+from detectors.models.yolo.base import Objects
+from detectors.ops.coder import MIN_SIDE
+from detectors.structures import Canvas
+
+MAX_LOG_SIZE = 20.0  # far past any real box, and areas still fit float32
+
+
+class Level(NamedTuple):
+    rows: int
+    columns: int
+    anchors: np.ndarray  # widths and heights in canvas pixels
+    xy_scale: float = 1.0  # above 1, a centre can reach the edge of its cell
+
+
+class Targets(NamedTuple):
+    """Of objects that share a predictor, the last gives the box, as in Darknet."""
+
+    predictors: Int[Array, " m"]
+    assigned: Bool[Array, " m"]  # real, and the owner of its predictor
+    positions: Float[Array, "m 2"]  # for the sigmoids of x and y
+    log_sizes: Float[Array, "m 2"]
+    box_weights: Float[Array, " m"]  # small boxes count up to twice
+    all_classes: Float[Array, "m c"]  # of every object that shares the predictor
+    iou: Float[Array, " m"]  # of the predictor's box with the object
+    positive: Bool[Array, " p"]
+    best_iou: Float[Array, " p"]  # of each predictor's box with any object
+
+    def total(self, errors: Array) -> Array:
+        """The sum of per-object errors over the assigned objects."""
+        return jnp.sum(errors.reshape(len(self.assigned), -1), where=self.assigned[:, None])
+
+    @property
+    def mean_iou(self) -> Mean:
+        return Mean(self.total(self.iou), self.assigned.sum())
+
+
+def by_predictor(maps: Sequence[Array], num_classes: int) -> Float[Array, "p _"]:
+    return jnp.concatenate([x.reshape(-1, 5 + num_classes) for x in maps])
+
+
+class Grid:
+    def __init__(self, levels: Sequence[Level], canvas: Canvas) -> None:
+        self._canvas = canvas
+        by_anchor, tables, first = [], [], 0
+        for rows, columns, anchors, xy_scale in levels:
+            count = len(anchors)
+            by_anchor += [(first + slot, count, columns, rows) for slot in range(count)]
+            row, column, slot = np.indices((rows, columns, count)).reshape(3, -1)
+            shared = np.tile(
+                [canvas.width / columns, canvas.height / rows, xy_scale], (len(row), 1)
+            )
+            tables.append(np.column_stack([column, row, anchors[slot], shared]))
+            first += len(row)
+        table = np.concatenate(tables).astype(np.float32)
+        self._cells, self._priors, self._strides, self._xy_scales = map(
+            jnp.asarray, np.split(table, [2, 4, 6], axis=1)
+        )
+        self._anchors = jnp.asarray(
+            np.concatenate([level.anchors for level in levels]), jnp.float32
+        )
+        self._by_anchor = jnp.asarray(by_anchor)
+
+    def decode(self, outputs: Float[Array, "p _"]) -> Float[Array, "p 4"]:
+        positions = (jax.nn.sigmoid(outputs[:, :2]) - 0.5) * self._xy_scales + 0.5
+        sizes = self._priors * jnp.exp(jnp.minimum(outputs[:, 2:4], MAX_LOG_SIZE))
+        return ops.from_centres((self._cells + positions) * self._strides, sizes)
+
+    def targets(self, outputs: Float[Array, "p _"], objects: Objects) -> Targets:
+        """Each object goes to the anchor that fits its shape best, in the cell of its centre."""
+        boxes, labels, valid = objects
+        centres, sizes = ops.centres_and_sizes(boxes)
+        first, per_cell, columns, rows = self._by_anchor[ops.match_by_shape(sizes, self._anchors)].T
+        cells, positions = locate(centres, self._canvas, jnp.stack([columns, rows], axis=-1))
+        predictors = first + (cells[:, 1] * columns + cells[:, 0]) * per_cell
+        owners = ops.last_claims(predictors, valid, len(outputs))
+
+        all_classes = jnp.zeros((len(boxes), outputs.shape[1] - 5))
+        predicted = self.decode(jax.lax.stop_gradient(outputs))
+        return Targets(
+            predictors,
+            assigned=owners[predictors] == jnp.arange(len(boxes)),
+            positions=(positions - 0.5) / self._xy_scales[predictors] + 0.5,
+            log_sizes=jnp.log(jnp.maximum(sizes, MIN_SIDE) / self._priors[predictors]),
+            box_weights=2 - ops.area(boxes) / (self._canvas.width * self._canvas.height),
+            all_classes=all_classes.at[owners[predictors], labels].max(valid * 1.0, mode="drop"),
+            iou=ops.iou(predicted[predictors], boxes),
+            positive=owners >= 0,
+            best_iou=ops.pairwise(ops.iou, boxes, predicted).max(axis=0, initial=0),
+        )
+
+
+def locate(
+    centres: Float[Array, "m 2"], canvas: Canvas, cell_counts: Int[Array, "... 2"]
+) -> tuple[Int[Array, "m 2"], Float[Array, "m 2"]]:
+    """The column and row of each centre, and its position in that cell, from 0 to 1."""
+    in_cells = centres * cell_counts / jnp.asarray(canvas)
+    cells = jnp.clip(in_cells.astype(jnp.int32), 0, cell_counts - 1)
+    return cells, jnp.clip(in_cells - cells, 0, 1)
