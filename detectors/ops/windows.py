@@ -22,26 +22,33 @@ def output_size(length: int, size: int, stride: int, padding: tuple[int, int]) -
 def window_taps(
     x: Float[Array, "n h w c"], size: int, stride: int, padding: Padding, fill: float = 0.0
 ) -> list[Float[Array, "n h_out w_out c"]]:
-    """For each position in a square window, row by row, its value in every window.
+    """For each position in a square window, row by row, its value in every window."""
+    rows = _taps_along(x, 1, size, stride, padding[0], fill)
+    return [tap for row in rows for tap in _taps_along(row, 2, size, stride, padding[1], fill)]
 
-    The stride becomes an axis first, so that no slice is strided: the gradient of a strided
-    slice is an interior pad, which is slow on a CPU.
-    """
-    n, height, width, channels = x.shape
-    (top, _), (left, _) = padding
-    rows = output_size(height, size, stride, padding[0])
-    columns = output_size(width, size, stride, padding[1])
-    reach = (size - 1) // stride
-    bottom = (rows + reach) * stride - height - top
-    right = (columns + reach) * stride - width - left
-    widths = ((0, 0, 0), (top, bottom, 0), (left, right, 0), (0, 0, 0))
+
+def stacked_taps(
+    x: Float[Array, "n h w c"], size: int, stride: int, padding: Padding
+) -> Float[Array, "positions n h_out w_out c"]:
+    """`window_taps` as one array, in two short stacks: XLA fuses those, and not a long one."""
+    columns = jnp.stack(_taps_along(x, 2, size, stride, padding[1], 0.0))
+    taps = jnp.stack(_taps_along(columns, 2, size, stride, padding[0], 0.0))
+    return taps.reshape(size**2, *taps.shape[2:])
+
+
+def _taps_along(
+    x: Array, axis: int, size: int, stride: int, padding: tuple[int, int], fill: float
+) -> list[Array]:
+    # The stride becomes an axis first, so that no slice is strided: the gradient of a strided
+    # slice is an interior pad, which is slow on a CPU.
+    count = output_size(x.shape[axis], size, stride, padding)
+    blocks = count + (size - 1) // stride
+    widths = [(0, 0, 0)] * x.ndim
+    widths[axis] = (padding[0], blocks * stride - x.shape[axis] - padding[0], 0)
     x = jax.lax.pad(x, jnp.asarray(fill, x.dtype), widths)
-    x = x.reshape(n, rows + reach, stride, columns + reach, stride, channels)
-    x = x.transpose(2, 4, 0, 1, 3, 5)
-    phases = jnp.unstack(x.reshape(stride**2, *x.shape[2:]))
-    offsets = [divmod(position, stride) for position in range(size)]
+    x = x.reshape(*x.shape[:axis], blocks, stride, *x.shape[axis + 1 :])
+    phases = jnp.unstack(x, axis=axis + 1)
     return [
-        phases[row_phase * stride + column_phase][:, row : row + rows, column : column + columns]
-        for row, row_phase in offsets
-        for column, column_phase in offsets
+        jax.lax.slice_in_dim(phases[phase], first, first + count, axis=axis)
+        for first, phase in (divmod(position, stride) for position in range(size))
     ]

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from detectors.ops.windows import Padding, output_size, window_taps
+from detectors.ops.windows import Padding, output_size, stacked_taps
 
 # Interpolation points. Small ones, in reciprocal pairs, keep float32 rounding low.
 _POINTS = (0.0, 1.0, -1.0, 0.5, -2.0)
@@ -27,7 +27,7 @@ def winograd_conv(
     (top, bottom), (left, right) = padding
     rows, columns = output_size(height, 3, 1, padding[0]), output_size(width, 3, 1, padding[1])
     whole_tiles = ((top, bottom + -rows % tile), (left, right + -columns % tile))
-    patches = jnp.stack(window_taps(x, tile + 2, tile, whole_tiles))
+    patches = stacked_taps(x, tile + 2, tile, whole_tiles)
     positions, _, tile_rows, tile_columns, _ = patches.shape
 
     inputs = _transform("input", tile, patches.reshape(positions, -1, channels))
@@ -82,7 +82,7 @@ def _join_tiles(
 def _split_tiles(tile: int, rows: int, columns: int, _: None, gradient: Array) -> tuple[Array]:
     # Slices are three times as fast here as the transpose that autodiff would write.
     padding = ((0, -rows % tile), (0, -columns % tile))
-    return (jnp.stack(window_taps(gradient, tile, tile, padding)),)
+    return (stacked_taps(gradient, tile, tile, padding),)
 
 
 _join_tiles.defvjp(lambda *args: (_join_tiles(*args), None), _split_tiles)
