@@ -10,8 +10,8 @@ quickstart: .venv/installed
 test: .venv/installed-dev
 	$(BIN)/python -m pytest
 
-# Beside the original C program, from Debian's package.
-parity: .venv/installed-dev
+# Beside the original C program, from Debian's package, and OpenCV 4's reader.
+parity: .venv/installed-dev .venv-opencv4/installed
 	test -f "$${DARKNET_LIBRARY:-/usr/lib/darknet}/libdarknet.so" || \
 		($(SUDO) apt-get update -qq && $(SUDO) apt-get install -y -qq darknet gcc libc6-dev)
 	JAX_PLATFORMS=cpu $(BIN)/python -m pytest tests/parity
@@ -41,8 +41,10 @@ pins:
 	$(BIN)/pip install --quiet -r $<
 	touch $@
 
-# The peers live apart, because PyTorch's CUDA libraries and JAX's disagree.
+# Peers live apart: their libraries clash with ours.
 .venv-peers/installed: benchmarks/requirements.txt
-	$(PYTHON) -m venv .venv-peers
-	.venv-peers/bin/pip install --quiet -r $<
+.venv-opencv4/installed: tests/parity/requirements.txt
+.venv-peers/installed .venv-opencv4/installed:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet -r $<
 	touch $@

@@ -96,3 +96,15 @@ def write_voc(folder, name, body, size=(80, 60), suffix=".jpg", parts=("images",
     if body is not None:
         xml.write_text(f"<annotation>{body}</annotation>", encoding="utf-8")
     return xml
+
+
+def candidates(model):
+    """Every box and score on a fixed picture. Unlike NMS's choice, these do not hang on ties."""
+    detector = model.detector.clone(dtype=np.float32)
+    image = np.uint8(np.indices((*detector.canvas[::-1], 3)).prod(axis=0) % 256)
+
+    def run(variables):
+        maps = [x[0] for x in detector.apply(variables, image[None])]
+        return detector.output_layer.candidates(maps, detector.canvas)
+
+    return jax.device_get(jax.jit(run)(model.variables))

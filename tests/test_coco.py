@@ -23,7 +23,7 @@ def write_coco(folder, split, categories, rows, image_id=0):
 
 def test_real_coco(real_data):
     dataset = read_dataset(real_data / "coco50")
-    assert (len(dataset.splits["val"]), len(dataset.classes), dataset.category_ids[-1]) == (
+    assert (len(dataset.splits["val"]), len(dataset.classes), dataset.category_ids["val"][-1]) == (
         50,
         80,
         90,
@@ -57,6 +57,11 @@ def test_classes_map_by_name_across_files(tmp_path):
         "dog",
         "cat",
     ]
+    assert [dataset.category_ids[split] for split in ("train", "val")] == [(1, 7), (7, 1)]
+
+    (tmp_path / "train2017" / "train.jpg").unlink()
+    dataset = read_dataset(tmp_path)
+    assert (set(dataset.splits), "left out" in dataset.problems[0]) == ({"val", "all"}, True)
 
 
 @pytest.mark.parametrize(

@@ -36,6 +36,7 @@ def test_shipped_experiments_build(path):
         ("data.augment.scale", "(0.5, 2)", (0.5, 2)),
         ("model.anchors", "10,13, 16,30, 33,23", (10, 13, 16, 30, 33, 23)),
         ("model.anchors", "data", "data"),
+        ("model.backbone", "./1.1", "./1.1"),
     ],
 )
 def test_overrides(key, text, value):
@@ -51,6 +52,7 @@ def test_overrides(key, text, value):
         ("train.steps", "1.5", "train.steps takes a whole number"),
         ("train.steps", "0", "train.steps must be above 0"),
         ("train.batch_size", "none", "train.batch_size must be"),
+        ("model.width", "none", "takes a number"),
         ("data.multi_scale", "maybe", "true or false"),
         ("data.augment.scale", "2,1", "the smaller first"),
         ("optimizer.learning_rate", "nan", "learning_rate must be"),
@@ -72,6 +74,21 @@ def test_a_misspelt_key_in_a_file_is_an_error(tmp_path):
     (tmp_path / "mine.py").write_text(source)
     with pytest.raises(UserError, match=r"(?s)mine\.py.*batchsize"):
         load_config(tmp_path / "mine.py")
+
+
+def test_darknet_finetune_takes_a_cfg_path_and_a_size():
+    config = load_config("darknet_finetune")
+    for key, text in {
+        "init.weights": "a.weights",
+        "model.cfg": "../b.cfg",
+        "data.image_size": "256",
+    }.items():
+        override(config, key, text)
+    assert (config.init.weights, config.model.cfg, config.data.image_size) == (
+        "a.weights",
+        "../b.cfg",
+        256,
+    )
 
 
 def test_pretrained_weights_follow_the_backbone():

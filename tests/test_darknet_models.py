@@ -14,7 +14,7 @@ from detectors.models.yolov1 import YoloV1
 from detectors.models.yolov3 import YoloV3
 from detectors.structures import Canvas
 from detectors.weights import darknet
-from tests.helpers import ROOT, assert_trees_close, seeded_variables
+from tests.helpers import ROOT, assert_trees_close, candidates, seeded_variables
 
 CFG = (ROOT / "tests" / "small.cfg").read_text()
 
@@ -118,14 +118,11 @@ def test_a_darknet_model_exports_to_the_same_bytes(run, weights, tmp_path):
     assert (status, "--overwrite" in output) == (2, True)
 
 
-def test_a_trained_run_exports_with_its_detections(run, finished_run, shapes, tmp_path):
+def test_a_trained_run_exports_with_its_outputs(run, finished_run, tmp_path):
     run("export", "--model", finished_run, "--out", tmp_path / "a.weights")
-    image = shapes / "images" / "val0000.jpg"
-    [before], [after] = (
-        detectors.load(m).predict(image, 0.005) for m in (finished_run, tmp_path / "a.weights")
-    )
-    assert after.names == before.names != []
-    np.testing.assert_allclose(after.boxes, before.boxes, atol=1e-2)
+    before, after = map(detectors.load, (finished_run, tmp_path / "a.weights"))
+    assert (after.classes, after.resize) == (before.classes, before.resize)
+    assert_trees_close(candidates(after), candidates(before), 1e-5)
 
 
 def test_fine_tuning_on_other_classes_needs_the_cfg_no_longer(run, weights, shapes, tmp_path):

@@ -8,11 +8,13 @@ import jax
 import numpy as np
 import orbax.checkpoint as ocp
 import pytest
+from PIL import Image
 
 import detectors
 from detectors.data import pipeline
 from detectors.engine.checkpoints import Checkpoints
 from detectors.engine.devices import Layout
+from detectors.engine.initial_weights import initial_variables
 from detectors.engine.optimizer import Hyper, Optimizer
 from detectors.engine.signals import Stopped
 from detectors.engine.step import TrainState, compiled_step
@@ -82,17 +84,13 @@ def test_a_killed_process_resumes_exactly(shapes, finished_run, tmp_path):
 
 def test_four_devices_give_one_devices_result(shapes, tmp_path):
     # SGD, since Adam blows rounding errors in near-zero gradients up to whole steps.
-    sgd = [
-        "--config.optimizer.name=sgd",
-        "--config.train.batch_size=8",
-        "--config.train.micro_batch=4",
-    ]
+    settings = {"optimizer.name": "sgd", "train.batch_size": 8, "train.micro_batch": 4}
+    settings |= {"data.resize": "stretch", "detect.min_score": 0, "detect.max_detections": 3}
+    sgd = [f"--config.{key}={value}" for key, value in settings.items()]
     flags = "--xla_force_host_platform_device_count=4"
     arguments = "--config", SMALL, "--data", shapes, "--workdir", tmp_path / "four", *sgd
     with launch(*arguments, XLA_FLAGS=flags, JAX_PLATFORMS="cpu") as process:
-        config = small_config(
-            shapes, optimizer__name="sgd", train__batch_size=8, train__micro_batch=4
-        )
+        config = small_config(shapes, **settings)
         detectors.train(config, tmp_path / "one")
         output, errors = process.communicate()
     assert "4 x cpu" in output, errors
@@ -102,8 +100,7 @@ def test_four_devices_give_one_devices_result(shapes, tmp_path):
     four, one = (
         json.loads((tmp_path / name / "detections.json").read_text()) for name in ("four", "one")
     )
-    assert [row["image_id"] for row in four] == [row["image_id"] for row in one]
-    assert len({row["image_id"] for row in four}) == 5
+    assert [row["image_id"] for row in four] == [f"val000{i // 3}" for i in range(15)]
     np.testing.assert_allclose(
         [row["score"] for row in four], [row["score"] for row in one], atol=1e-5
     )
@@ -156,6 +153,14 @@ def test_early_stopping_keeps_the_best(shapes, tmp_path):
     assert detectors.train(config, tmp_path) == metrics
 
 
+def test_bfloat16_follows_float32(shapes, finished_run, tmp_path):
+    detectors.train(small_config(shapes, train__precision="bfloat16"), tmp_path)
+    np.testing.assert_allclose(journal(tmp_path), journal(finished_run), rtol=0.02)
+    assert {x.dtype.name for x in jax.tree.leaves(detectors.load(tmp_path).variables)} == {
+        "float32"
+    }
+
+
 def test_length_in_epochs(shapes, tmp_path):
     assert (
         detectors.train(small_config(shapes, train__epochs=0.5), tmp_path)["protocol"]["step"] == 2
@@ -184,6 +189,29 @@ def test_a_moved_dataset_is_still_the_same(shapes, finished_run, tmp_path):
         detectors.train(config, shutil.copytree(finished_run, tmp_path / "run"))["protocol"]["step"]
         == 6
     )
+
+
+def test_a_finished_run_does_not_pass_for_one_on_changed_labels(shapes, finished_run, tmp_path):
+    data = shutil.copytree(shapes, tmp_path / "data")
+    (data / "annots" / "train0000.xml").write_text("<annotation/>")
+    with pytest.raises(UserError, match="changed since it finished"):
+        detectors.train(small_config(data), finished_run)
+
+
+def test_a_damaged_image_is_named_before_training(shapes, tmp_path):
+    data = shutil.copytree(shapes, tmp_path / "data")
+    path = data / "images" / "val0001.jpg"
+    Image.open(shapes / "images" / path.name).save(path, "PNG")
+    path.write_bytes(path.read_bytes()[:2000])
+    with pytest.raises(UserError, match=r"val0001\.jpg"):
+        detectors.train(small_config(data), tmp_path / "run")
+    assert not (tmp_path / "run" / "metrics.jsonl").exists()
+
+
+def test_outputs_for_other_class_names_start_afresh(shapes, finished_run, capsys):
+    config = small_config(shapes, init__weights=finished_run)
+    initial_variables(detectors.load(finished_run).detector, "abc", config.init, 0)
+    assert "Untrained: head/output0/predict" in capsys.readouterr().out
 
 
 def test_a_folder_of_other_results_is_left_alone(shapes, tmp_path):

@@ -199,6 +199,21 @@ def test_scored_images_are_never_trained_on(tmp_path):
     assert (names(train.examples), names(val.examples)) == (["a", "b"], ["c"])
 
 
+def test_subfolders_are_splits_and_a_copy_of_a_scored_image_is_not_trained_on(tmp_path):
+    for name in ("train/a", "train/b", "val/c"):
+        write_voc(tmp_path, name, voc_object())
+    shutil.copy(tmp_path / "images" / "val" / "c.jpg", tmp_path / "images" / "train" / "b.jpg")
+    train, val = training_splits(read_voc(tmp_path), None, None, False, 0)
+    assert (names(train.examples), names(val.examples)) == (["train/a"], ["val/c"])
+
+
+def test_a_recorded_hold_out_is_kept(tmp_path):
+    for name in "abcde":
+        write_voc(tmp_path, name, voc_object())
+    _, val = training_splits(read_voc(tmp_path), None, None, False, 0, ["b.jpg", "e.jpg"])
+    assert names(val.examples) == ["b", "e"]
+
+
 def test_an_unclear_layout_says_what_was_found(tmp_path):
     write_voc(tmp_path, "a", None)
     with pytest.raises(UserError, match="found 1 images and 0 XML files"):

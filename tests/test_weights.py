@@ -38,7 +38,7 @@ def write_darknet(path, variables, layers=TINY_LAYERS, header=NEW_HEADER):
 
 def start_from(detector, backbone="none", weights="none"):
     return initial_variables(
-        detector, ConfigDict({"backbone": str(backbone), "weights": str(weights)}), 0
+        detector, "ab", ConfigDict({"backbone": str(backbone), "weights": str(weights)}), 0
     )
 
 

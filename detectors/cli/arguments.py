@@ -54,7 +54,12 @@ def parse(argv: list[str]) -> argparse.Namespace:
         "--score", type=_fraction, default=0.25, help="the lowest kept; default: %(default)s"
     )
     for command in (score, predict):
-        command.add_argument("--nms", type=_fraction, help="IoU threshold; default: the model's")
+        command.add_argument(
+            "--max-detections", type=_whole(1, 100_000), help="per image; default: the model's"
+        )
+        command.add_argument(
+            "--nms", dest="nms_iou", type=_fraction, help="IoU threshold; default: the model's"
+        )
         command.add_argument(
             "--resize", choices=("letterbox", "stretch"), help="default: the model's"
         )

@@ -14,7 +14,7 @@ from detectors.engine.workdir import RunRecord
 
 
 def run(arguments: Namespace) -> int:
-    model = open_model(arguments).with_options(arguments.resize, arguments.nms)
+    model = open_model(arguments)
     dataset = read_dataset(arguments.data.resolve())
     say_problems(dataset.problems)
     split = _choose_split(dataset, arguments.split, model.record)

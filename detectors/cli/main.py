@@ -1,6 +1,7 @@
 """Process-wide settings and exit statuses. Each command has a module of its own."""
 
 import importlib
+import io
 import signal
 import sys
 from collections.abc import Sequence
@@ -21,12 +22,20 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (UserError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         return 2
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        advice = "Lower train.images_per_pass, train.micro_batch or data.image_size."
+        print(f"Error: out of memory. {advice}", file=sys.stderr)
+        return 2
     except KeyboardInterrupt as stop:
         return 128 + getattr(stop, "number", signal.SIGINT)
 
 
 def _set_up_process() -> None:
     keep_freed_memory()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a log file's encoding may lack a class's letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     import cv2
     import jax
 

@@ -21,7 +21,7 @@ def run(arguments: Namespace) -> int:
     common = os.path.commonpath([path.parent for path in paths])
     names = [path.relative_to(common).as_posix() for path in paths]
     pictures = _picture_paths(names, paths, out)
-    model = open_model(arguments).with_options(arguments.resize, arguments.nms)
+    model = open_model(arguments)
 
     category_ids = range(1, len(model.classes) + 1)
     objects = failures = 0
@@ -37,7 +37,7 @@ def run(arguments: Namespace) -> int:
             drawing.draw(ImageFile.probe(path).read(), found).save(picture, quality=90)
             objects += len(found.scores)
             if len(found.scores) == model.max_detections:
-                say(f"Warning: {path} reached this model's limit of {len(found.scores)} boxes")
+                say(f"Warning: {path} filled its {len(found.scores)} boxes: see --max-detections")
     say(
         f"Found {objects} objects in {len(paths) - failures} images. "
         f"detections.json and the pictures are in {out}"

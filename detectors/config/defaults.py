@@ -22,8 +22,8 @@ def base_config(model: Mapping[str, Any], loss: Mapping[str, float]) -> ConfigDi
         "data": {
             "path": placeholder(str),
             "shapes": False,
-            "train_split": placeholder(str),
-            "val_split": placeholder(str),
+            "train_split": "auto",
+            "val_split": "auto",
             "use_test_split": False,
             "seed": 0,
             "image_size": 416,

@@ -1,6 +1,7 @@
 """Experiment files, and overrides typed on the command line."""
 
 import ast
+import re
 import runpy
 from collections.abc import Mapping
 from functools import reduce
@@ -44,7 +45,7 @@ def override(config: ConfigDict, key: str, text: str) -> None:
     section = reduce(lambda parent, name: parent[name], sections, config)
     kind = section.get_type(field)
     try:
-        section[field] = _parse(text, kind, section.is_type_safe)
+        section[field] = _parse(text, kind, sections == ["model"])
     except (ValueError, TypeError, KeyError, SyntaxError) as error:
         expected = {bool: "true or false", int: "a whole number", float: "a number"}
         raise UserError(f"{key} takes {expected.get(kind, 'a list')}, not {text!r}") from error
@@ -52,17 +53,19 @@ def override(config: ConfigDict, key: str, text: str) -> None:
         config.train.epochs = None  # which would otherwise win
 
 
-def _parse(text: str, kind: type, type_safe: bool) -> Any:
+def _parse(text: str, kind: type, in_model: bool) -> Any:
+    cleared = text.lower() == "none"
     if kind is bool:
         return _BOOLEANS[text.lower()]
     if kind in (int, float):
-        return None if text.lower() == "none" else kind(text)
-    is_word = text[:1].isalpha()
-    if (kind is str and type_safe) or (is_word and not type_safe):
+        return None if cleared and not in_model else kind(text)
+    # A model's field may be a word or numbers, as anchors are.
+    numbers = re.fullmatch(r"[-+.,\d\s()\[\]e]*\d[,.\s)\]]*", text)
+    if (kind is str and not in_model) or (in_model and not numbers):
         return text
-    if text.lower() in ("", "none"):
+    if cleared or not text:
         return ()
-    if is_word or text.startswith("*"):
-        return tuple(word.strip() for word in text.split(","))
-    value = ast.literal_eval(text)
+    if not numbers:
+        return tuple(word.strip(" '\"") for word in text.strip("()[], ").split(","))
+    value = ast.literal_eval(text.strip())
     return tuple(value) if isinstance(value, list | tuple) else (value,)

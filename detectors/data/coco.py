@@ -18,6 +18,10 @@ _OTHER_TASKS = ("captions_", "person_keypoints_", "image_info_", "panoptic_", "s
 _SPLIT = re.compile(r"(?<![a-z])(trainval|train|validation|valid|val|test)(?![a-z])")
 
 
+class _NoImagesError(UserError):
+    pass
+
+
 def find_coco_files(folder: Path) -> list[Path]:
     """In `annotations/`, in a folder for each split, or else in the folder itself."""
     children = sorted(child for child in folder.iterdir() if child.is_dir())
@@ -33,8 +37,9 @@ def find_coco_files(folder: Path) -> list[Path]:
 
 
 def read_coco(path: Path, files: list[Path], need_images: bool) -> Dataset:
-    """Classes are matched by name across files, and keep the order and ids of the first."""
+    """Classes are matched by name across files, and keep the order of the first."""
     ids: dict[str, int] = {}
+    own_ids: dict[str, dict[str, int]] = {}
     splits: dict[str, list[Example]] = {}
     problems: list[str] = []
     for file in files:
@@ -46,10 +51,15 @@ def read_coco(path: Path, files: list[Path], need_images: bool) -> Dataset:
                 f"{path}: cannot tell the splits of {names} apart. Give --data one file."
             )
         try:
-            splits[split] = _read_file(file, ids, need_images, problems)
+            splits[split], own_ids[split] = _read_file(file, ids, need_images, problems)
+        except _NoImagesError as error:
+            # People often fetch all of COCO's annotations, and only its val images.
+            if file == files[-1] and not splits:
+                raise
+            problems.append(f"{error}; this split is left out")
         except UserError:
             raise
-        except (ValueError, KeyError, TypeError, RecursionError) as error:
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             cause = f"{error} is missing" if isinstance(error, KeyError) else error
             raise UserError(
                 f"{file}: not COCO's images, annotations and categories: {cause}"
@@ -57,18 +67,21 @@ def read_coco(path: Path, files: list[Path], need_images: bool) -> Dataset:
     # An image that two files list is one example, so that it cannot be on both sides of a split.
     by_path = {example.image.path: example for split in splits.values() for example in split}
     splits = {name: [by_path[e.image.path] for e in split] for name, split in splits.items()}
-    return Dataset(
-        path, tuple(ids), tuple(ids.values()), splits | {"all": [*by_path.values()]}, problems
-    )
+    numbers = {
+        split: tuple((ids | own).values()) for split, own in ({"all": ids} | own_ids).items()
+    }
+    return Dataset(path, tuple(ids), numbers, splits | {"all": [*by_path.values()]}, problems)
 
 
 def _read_file(
     file: Path, ids: dict[str, int], need_images: bool, problems: list[str]
-) -> list[Example]:
+) -> tuple[list[Example], dict[str, int]]:
     if file.stat().st_size > MAX_JSON_BYTES:
         raise UserError(f"{file}: larger than the limit of {MAX_JSON_BYTES >> 30} GiB")
     content = json.loads(file.read_bytes())
-    names = {c["id"]: str(c["name"]) for c in sorted(content["categories"], key=lambda c: c["id"])}
+    names = {
+        c["id"]: c["name"].strip() for c in sorted(content["categories"], key=lambda c: c["id"])
+    }
     for category_id, name in names.items():
         ids.setdefault(name, category_id)
     order = {name: label for label, name in enumerate(ids)}
@@ -90,9 +103,11 @@ def _read_file(
             image = ImageFile.probe(folder / name).as_labelled(stated, file, problems)
         else:
             image = ImageFile(folder / name, int(entry["width"]), int(entry["height"]))
+            if min(image.width, image.height) <= 0:
+                raise UserError(f"{file}: image {entry['id']!r} has no width or height")
         arrays = _objects(objects[entry["id"]], image, label_of, file, problems)
         examples.append(Example(entry["id"], entry["file_name"], image, *arrays))
-    return examples
+    return examples, {name: category_id for category_id, name in names.items()}
 
 
 def _objects(
@@ -104,7 +119,12 @@ def _objects(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     boxes, labels, crowds = [], [], []
     for row in rows:
-        x, y, width, height = map(float, row["bbox"])
+        try:
+            x, y, width, height = map(float, row["bbox"])
+        except (ValueError, TypeError) as error:
+            raise UserError(
+                f"{file}, annotation {row.get('id')}: bbox is not four numbers"
+            ) from error
         box = max(x, 0), max(y, 0), min(x + width, image.width), min(y + height, image.height)
         if box[0] < box[2] and box[1] < box[3]:
             boxes.append(box)
@@ -130,6 +150,6 @@ def _image_folder(file: Path, first_image: str) -> Path:
     for place in places:
         if (place / first_image).is_file():
             return place
-    raise UserError(
+    raise _NoImagesError(
         f"{file}: cannot find its image {first_image} beside it, in {subset}/ or in images/"
     )

@@ -1,6 +1,8 @@
 """Image files as upright 8-bit RGB. Pillow reads their headers and OpenCV their pixels."""
 
 import math
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -85,6 +87,13 @@ class ImageFile:
                 f"{self.path}: its header and its pixels disagree on size or orientation"
             )
         return cv2.cvtColor(reduce_for(pixels, scale * fraction), cv2.COLOR_BGR2RGB)
+
+
+def check_decodable(images: Sequence[ImageFile], workers: int) -> None:
+    """Raises now what would otherwise stop a run hours in."""
+    with ThreadPoolExecutor(workers) as pool:
+        for _ in pool.map(lambda image: image.read(1 / 16, rough=True).size, images):
+            pass
 
 
 def reduce_for(pixels: Pixels, scale: float) -> Pixels:

@@ -25,7 +25,7 @@ class Example:
 class Dataset:
     path: Path
     classes: tuple[str, ...]
-    category_ids: tuple[int, ...]  # the dataset's own numbers for them, or else 1, 2, ...
+    category_ids: dict[str, tuple[int, ...]]  # its numbers for them: in a split, or else in "all"
     splits: dict[str, list[Example]]  # always with "all"
     problems: list[str] = field(default_factory=list)  # each names its file
 

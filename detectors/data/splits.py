@@ -1,6 +1,7 @@
 """Which images are trained on and which are scored. The two never share an image."""
 
 import hashlib
+from collections.abc import Collection
 from typing import NamedTuple
 
 from detectors.data.records import Dataset, Example
@@ -31,33 +32,63 @@ def usual_training_split(dataset: Dataset) -> Split:
 
 
 def training_splits(
-    dataset: Dataset, train: str | None, val: str | None, use_test: bool, seed: int
+    dataset: Dataset,
+    train: str | None,
+    val: str | None,
+    use_test: bool,
+    seed: int,
+    held_out: Collection[str] | None = None,
 ) -> tuple[Split, Split]:
-    """The named splits, or else the usual ones. With nothing to score on, a fifth is held out."""
+    """The named splits, or else the usual ones.
+
+    With nothing to score on, a fifth is held out, or the files that `held_out` names.
+    """
     if use_test and not (train or val) and {"trainval", "test"} <= dataset.splits.keys():
         train, val = "trainval", "test"
     trained = named_split(dataset, train) if train else usual_training_split(dataset)
-    # val is a part of trainval, so it cannot score a model that was asked to train on both.
-    val = val or _first_present(dataset, ("test",) if train == "trainval" else _SCORED) or HELD_OUT
-    scored = _hold_out(trained.examples, seed) if val == HELD_OUT else named_split(dataset, val)
+    if not val:
+        # val is a part of trainval, so it cannot score a model that was asked to train on both.
+        val = _first_present(dataset, ("test",) if train == "trainval" else _SCORED)
+        if not val or set(trained.examples) <= set(dataset.splits[val]):
+            val = HELD_OUT
+    if val != HELD_OUT:
+        scored = named_split(dataset, val)
+    elif held_out is None:
+        scored = Split(val, _draw_fifth(trained.examples, seed))
+    else:
+        names = set(held_out)
+        scored = Split(val, [example for example in trained.examples if example.file_name in names])
 
-    unseen = set(scored.examples)
-    rest = [example for example in trained.examples if example not in unseen]
+    rest = _without(trained.examples, scored.examples)
     if not rest:
         raise UserError(
             f"{dataset.path}: no image of {trained.name} is left once {val} is set aside"
         )
-    name = trained.name if len(rest) == len(trained.examples) else f"{trained.name} without {val}"
-    return Split(name, rest), scored
+    left_out = len(trained.examples) - len(rest)
+    return Split(
+        f"{trained.name}, less {left_out} in {val}" if left_out else trained.name, rest
+    ), scored
 
 
 def _first_present(dataset: Dataset, names: tuple[str, ...]) -> str | None:
     return next((name for name in names if name in dataset.splits), None)
 
 
-def _hold_out(examples: list[Example], seed: int) -> Split:
+def _draw_fifth(examples: list[Example], seed: int) -> list[Example]:
     """Draws by content, so that copies of an image stay on one side."""
-    lots = [hashlib.sha256(b"%d " % seed + e.image.path.read_bytes()).digest() for e in examples]
+    lots = [hashlib.sha256(b"%d " % seed + _content(example)).digest() for example in examples]
     distinct = sorted(set(lots))
     drawn = set(distinct[: max(round(len(distinct) / 5), 1)])
-    return Split(HELD_OUT, [e for e, lot in zip(examples, lots, strict=True) if lot in drawn])
+    return [example for example, lot in zip(examples, lots, strict=True) if lot in drawn]
+
+
+def _without(examples: list[Example], others: list[Example]) -> list[Example]:
+    """Leaves out `others` and their copies. Only files of the same size are read."""
+    size = {example: example.image.path.stat().st_size for example in (*examples, *others)}
+    shared = {size[example] for example in examples} & {size[other] for other in others}
+    taken = {_content(other) for other in others if size[other] in shared}
+    return [e for e in examples if size[e] not in shared or _content(e) not in taken]
+
+
+def _content(example: Example) -> bytes:
+    return hashlib.sha256(example.image.path.read_bytes()).digest()

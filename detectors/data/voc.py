@@ -60,7 +60,9 @@ def read_voc(path: Path) -> Dataset:
         for item in splits["all"]
     }
     by_split = {split: [examples[item] for item in items] for split, items in splits.items()}
-    return Dataset(path, tuple(classes), tuple(range(1, len(classes) + 1)), by_split, problems)
+    return Dataset(
+        path, tuple(classes), {"all": tuple(range(1, len(classes) + 1))}, by_split, problems
+    )
 
 
 def _read_folder(root: Path, skipped: set[str], problems: list[str]) -> dict[str, list[_Labelled]]:
@@ -79,6 +81,10 @@ def _read_folder(root: Path, skipped: set[str], problems: list[str]) -> dict[str
         if path.stem.lower() in set(_SPLITS) - skipped
     }
     lists = {split: names for split, names in lists.items() if names}
+    if not lists:  # subfolders such as images/train/ then stand for them
+        for name in images:
+            if (folder := name.partition("/")[0].lower()) in _SPLITS and "/" in name:
+                lists.setdefault(folder, []).append(name)
     # Without a list to train on, the images that no list names are the ones to train on.
     listed = {name for names in lists.values() for name in names}
     used = listed if lists.keys() & {"train", "trainval"} else set(images)

@@ -25,12 +25,12 @@ _PICTURES, _PICTURE_SIZE = 12, Canvas(400, 400)
 @dataclass(frozen=True)
 class Evaluation:
     metrics: dict[str, Any]
-    dataset: Dataset
+    category_ids: Sequence[int]
     examples: Sequence[Example]
     predictions: Sequence[Prediction]  # labelled with the dataset's classes
 
     def write(self, folder: Path) -> None:
-        with detections_file(folder / "detections.json", self.dataset.category_ids) as add:
+        with detections_file(folder / "detections.json", self.category_ids) as add:
             for example, found in zip(self.examples, self.predictions, strict=True):
                 add(example.image_id, example.file_name, found)
         write_json(folder / "metrics.json", self.metrics)
@@ -76,7 +76,8 @@ def evaluate(model: Predictor, dataset: Dataset, split: Split) -> Evaluation:
         "classes_only_in_model": [model.classes[i] for i in np.flatnonzero(translation < 0)],
         "classes_only_in_data": [name for i, name in enumerate(classes) if i not in translation],
     } | figures["protocol"]
-    return Evaluation(figures, dataset, split.examples, predictions)
+    category_ids = dataset.category_ids.get(split.name, dataset.category_ids["all"])
+    return Evaluation(figures, category_ids, split.examples, predictions)
 
 
 def _draw(example: Example, found: Prediction) -> Image.Image:

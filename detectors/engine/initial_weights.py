@@ -1,12 +1,14 @@
 """The weights that a run starts from: seeded ones, overlaid with what the config's `init` names."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from flax.traverse_util import flatten_dict, unflatten_dict
 from ml_collections import ConfigDict
 
 from detectors.console import say
+from detectors.data.class_names import match_classes, read_names
 from detectors.engine.loading import load
 from detectors.errors import UserError
 from detectors.models.detector import Arrays, Detector, Variables
@@ -18,17 +20,16 @@ def frozen_layers(init: ConfigDict) -> tuple[str, ...]:
     return tuple(init.frozen) if _given(init.weights) or _given(init.backbone) else ()
 
 
-def initial_variables(detector: Detector, init: ConfigDict, seed: int) -> Variables:
+def initial_variables(
+    detector: Detector, classes: Sequence[str], init: ConfigDict, seed: int
+) -> Variables:
     expected = flatten_dict(detector.variable_shapes())
     source, loaded = "nothing", {}
     if _given(init.weights):
-        source, loaded = init.weights, _read_detector(Path(init.weights).expanduser(), detector)
-        # Layers whose size follows the number of classes may differ, and then start afresh.
-        other = flatten_dict(detector.clone(num_classes=detector.num_classes + 1).variable_shapes())
-        per_class = {path for path in expected if expected[path].shape != other[path].shape}
-        loaded = {
-            p: x for p, x in loaded.items() if p not in per_class or x.shape == expected[p].shape
-        }
+        source, loaded = (
+            init.weights,
+            _read_detector(Path(init.weights).expanduser(), detector, classes),
+        )
     elif _given(init.backbone):
         source, loaded = init.backbone, _read_backbone(init.backbone, detector)
 
@@ -50,12 +51,30 @@ def _given(source: str) -> bool:
     return source.lower() not in ("", "none")
 
 
-def _read_detector(path: Path, detector: Detector) -> Arrays:
-    if path.is_dir():
-        return flatten_dict(load(path).variables)
+def _read_detector(path: Path, detector: Detector, classes: Sequence[str]) -> Arrays:
+    """Without the layers that are sized by the classes, if those are others."""
     if not path.exists():
         raise UserError(f"init.weights: there is no file or work folder {path}")
-    return darknet.read_whole(path, darknet.with_classes_of(path, detector))
+    if path.is_dir():
+        model = load(path)
+        arrays, same_classes = flatten_dict(model.variables), model.classes == tuple(classes)
+    else:
+        trained = darknet.with_classes_of(path, detector)
+        arrays, same_classes = (
+            darknet.read_whole(path, trained),
+            trained.num_classes == len(classes),
+        )
+        if (names := path.with_suffix(".names")).exists():
+            same_classes &= match_classes(read_names(names), classes) == [*range(len(classes))]
+    if same_classes:
+        return arrays
+    one_more = detector.clone(num_classes=len(classes) + 1)
+    ours, larger = (flatten_dict(form.variable_shapes()) for form in (detector, one_more))
+    return {
+        key: x
+        for key, x in arrays.items()
+        if key not in ours or ours[key].shape == larger[key].shape
+    }
 
 
 def _read_backbone(source: str, detector: Detector) -> Arrays:

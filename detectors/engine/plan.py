@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 from detectors.console import say
 from detectors.data.placement import box_sizes
 from detectors.data.records import Dataset
-from detectors.data.splits import Split, training_splits
+from detectors.data.splits import HELD_OUT, Split, training_splits
 from detectors.engine.workdir import RunRecord, Workdir
 from detectors.errors import UserError
 from detectors.models.detector import build_detector
@@ -30,11 +30,14 @@ class Plan:
 
 
 def plan_run(config: ConfigDict, dataset: Dataset, workdir: Workdir) -> Plan:
-    train, val = _splits(dataset, config.data.to_dict())
+    # A run that never reached a checkpoint has nothing to continue or to lose.
+    record = (
+        None if workdir.latest.step is None and workdir.best.step is None else workdir.read_record()
+    )
+    train, val = _splits(dataset, config.data.to_dict(), record.held_out if record else None)
     for split in (train, val):
         if all(example.difficult.all() for example in split.examples):
             raise UserError(f"{dataset.path}: {split.name} has no labelled object")
-    record = workdir.read_record()
     if record is None:
         return Plan(_new_record(config, dataset, train, val), dataset, train, val)
 
@@ -44,6 +47,8 @@ def plan_run(config: ConfigDict, dataset: Dataset, workdir: Workdir) -> Plan:
         differences.pop("data.path", None)  # the dataset has only moved
     if tuple(record.classes) != dataset.classes:
         differences["classes"] = f"classes: {record.classes} there, {list(dataset.classes)} now"
+    if not same_data and (workdir.path / "metrics.json").exists():
+        differences["data"] = "the images or labels have changed since it finished"
     if differences:
         raise UserError(
             "\n  ".join([f"{workdir.path} holds a run with another config:", *differences.values()])
@@ -60,16 +65,20 @@ def plan_run(config: ConfigDict, dataset: Dataset, workdir: Workdir) -> Plan:
 def recorded_val_split(record: RunRecord, dataset: Dataset) -> Split | None:
     """The split that a run was scored on, if this is the run's dataset, wherever it lies now."""
     try:
-        train, val = _splits(dataset, record.config["data"])
+        train, val = _splits(dataset, record.config["data"], record.held_out)
     except UserError:
         return None
     same_place = record.config["data"]["path"] == str(dataset.path)
     return val if same_place or record.data_digest == _digest(train, val) else None
 
 
-def _splits(dataset: Dataset, data: dict[str, Any]) -> tuple[Split, Split]:
-    names = data["train_split"], data["val_split"]
-    return training_splits(dataset, *names, data["use_test_split"], data["seed"])
+def _splits(
+    dataset: Dataset, data: dict[str, Any], held_out: list[str] | None
+) -> tuple[Split, Split]:
+    train, val = (
+        None if data[key] == "auto" else data[key] for key in ("train_split", "val_split")
+    )
+    return training_splits(dataset, train, val, data["use_test_split"], data["seed"], held_out)
 
 
 def _new_record(config: ConfigDict, dataset: Dataset, train: Split, val: Split) -> RunRecord:
@@ -92,6 +101,7 @@ def _new_record(config: ConfigDict, dataset: Dataset, train: Split, val: Split) 
         steps=_steps(config.train, len(train.examples)),
         max_detections=config.detect.max_detections or max(100, 2 * most_objects),
         splits={"train": train.name, "val": val.name},
+        held_out=[e.file_name for e in val.examples] if val.name == HELD_OUT else None,
         data_digest=_digest(train, val),
     )
 

@@ -4,7 +4,7 @@ import os
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
@@ -57,10 +57,6 @@ class Predictor:
     @cached_property
     def _placed_variables(self) -> Variables:
         return jax.device_put(self.variables, _sharding())
-
-    def with_options(self, resize: str | None = None, nms_iou: float | None = None) -> "Predictor":
-        nms_iou = self.nms_iou if nms_iou is None else nms_iou
-        return replace(self, resize=resize or self.resize, nms_iou=nms_iou)
 
     def predict(
         self, images: Source | Iterable[Source], score: float = DISPLAY_SCORE

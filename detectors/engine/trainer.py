@@ -16,6 +16,7 @@ from detectors.config import validate
 from detectors.console import say, say_problems
 from detectors.data.augment import Augmentation
 from detectors.data.formats import read_dataset
+from detectors.data.images import check_decodable
 from detectors.data.pipeline import TrainingBatches, scaled_canvases
 from detectors.data.shapes import write_shapes
 from detectors.engine import devices
@@ -80,7 +81,10 @@ class _Run:
         )
         self.layout = devices.Layout.plan(train.batch_size, train.micro_batch, fitting)
 
+        self.workers = data.workers or devices.default_workers()
+
         self._say_summary()
+        check_decodable([e.image for e in (*plan.train.examples, *plan.val.examples)], self.workers)
         state, self.best = self._starting_point()
         self.step = int(state.step)
         self.state: TrainState = jax.device_put(state, self.layout.replicated)
@@ -105,8 +109,7 @@ class _Run:
         train = self.config.train
         train_step = compiled_step(self.detector, self.optimizer, self.layout)
         hyper = jax.device_put(Hyper.of(self.config, self.steps), self.layout.replicated)
-        workers = self.config.data.workers or devices.default_workers()
-        batches = self.batches.stream(self.step, self.steps, workers)
+        batches = self.batches.stream(self.step, self.steps, self.workers)
         with closing(batches), deferred_signals() as signals:
             for batch in batches:
                 self.state, log = train_step(self.state, self.layout.shard(batch), hyper)
@@ -179,7 +182,9 @@ class _Run:
             )
 
         if self.workdir.latest.step is None:
-            return new_state(initial_variables(self.detector, config.init, config.seed)), _Best()
+            return new_state(
+                initial_variables(self.detector, self.plan.record.classes, config.init, config.seed)
+            ), _Best()
         say(f"Continuing from step {self.workdir.latest.step}")
         shapes = jax.eval_shape(new_state, self.detector.variable_shapes())
         state, best = self.workdir.latest.restore("training", (shapes, _Best()))

@@ -58,6 +58,7 @@ class RunRecord:
     steps: int
     max_detections: int
     splits: dict[str, str]
+    held_out: list[str] | None  # so that images added later cannot change which these are
     data_digest: str
     versions: dict[str, str] = field(default_factory=_versions)
     format_version: int = FORMAT_VERSION

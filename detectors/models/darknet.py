@@ -1,5 +1,6 @@
 """Any detector that a Darknet cfg describes, on the same layers and outputs as the named ones."""
 
+import json
 import math
 from collections.abc import Callable
 from functools import cache, partial
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 import flax.linen as nn
 import jax.numpy as jnp
 from ml_collections import ConfigDict
+from ml_collections.config_dict import placeholder
 
 from detectors.config import base_config
 from detectors.errors import UserError, suggest
@@ -46,15 +48,19 @@ _NEUTRAL = {"coords": 4, "new_coords": 0, "background": 0, "log": 0, "sqrt": 0, 
 
 
 def darknet_config() -> ConfigDict:
-    """The canvas and the numbers of the loss are the cfg's, unless the config gives them."""
+    """The numbers of the loss are the cfg's, and so is the canvas unless the config gives one."""
     config = base_config(DarknetModel.config_section(), {})
-    config.data.image_size = None
+    config.data.image_size = placeholder(int)
     return config
 
 
 def read_cfg(source: str) -> str:
-    """The checked text of a cfg file, of the one beside a `.weights`, or of a shipped name."""
+    """The checked text of a cfg file or shipped name, or that of a `.weights` or work folder."""
     path = Path(source).expanduser()
+    if (path / "run.json").is_file():
+        if stored := json.loads((path / "run.json").read_bytes())["model"].get("cfg"):
+            return str(stored)
+        raise UserError(f"{path} holds no Darknet model: continue it with its own experiment")
     path = path.with_suffix(".cfg") if path.suffix == ".weights" else path
     if not path.is_file():
         # A .weights that is named after an official cfg needs no file either.

@@ -4,10 +4,12 @@ from detectors.models import yolov2
 from detectors.models.yolo.base import Yolo
 from detectors.models.yolov1 import YoloV1
 from detectors.models.yolov2 import YoloV2
-from detectors.models.yolov3 import YoloV3
+from detectors.models.yolov3 import TINY_ANCHORS, YoloV3
 from detectors.structures import Canvas
 
 _LARGE = Canvas(608, 608)
+# The released weights were trained with masks 1,2,3 and 3,4,5 (pjreddie/darknet, issue 851).
+_RELEASED_TINY_ANCHORS = TINY_ANCHORS[1:4] + TINY_ANCHORS[3:]
 
 OFFICIAL: dict[str, Yolo] = {
     "yolov1": YoloV1(20, network="local", batch_norm=True, boxes_per_cell=3),
@@ -19,7 +21,7 @@ OFFICIAL: dict[str, Yolo] = {
     "yolov3": YoloV3(80, canvas=_LARGE),
     "yolov3-voc": YoloV3(20),
     "yolov3-spp": YoloV3(80, canvas=_LARGE, spp=True),
-    "yolov3-tiny": YoloV3(80, backbone="tiny"),
+    "yolov3-tiny": YoloV3(80, backbone="tiny", anchors=_RELEASED_TINY_ANCHORS),
 }
 
 

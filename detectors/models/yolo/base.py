@@ -122,6 +122,8 @@ class NamedYolo(Yolo):
             raise UserError("model.width and model.head_width must be above 0")
         if isinstance(self.anchors, str) and self.anchors == "paper":
             self.anchors = self.paper_anchors()
+        elif isinstance(self.anchors, str) and self.anchors == "none":
+            self.anchors = ()
         elif not self.awaits_anchors:
             self.anchors = _checked_anchors(self.anchors)
         super().__post_init__()
