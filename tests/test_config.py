@@ -109,6 +109,16 @@ def test_darknets_schedule_and_a_shortened_one():
     assert rates(400, 49, 99, 310, 330, 370) == pytest.approx(expected, rel=1e-5)
 
 
+def test_dense_kernels_have_a_rate_of_their_own():
+    optimizer, hyper = Optimizer("sgd", "step"), Hyper.of(load_config("yolov3_voc"), 1)
+    params = {"dense": np.zeros((1, 1)), "conv": np.zeros((1, 1, 1, 1)), "bias": np.zeros(1)}
+    gradients = {key: x - 1 for key, x in params.items()}
+    moved, _ = optimizer.update(
+        params, gradients, optimizer.init(params), 1.0, hyper._replace(dense_rate=0.25)
+    )
+    assert {key: x.item() for key, x in moved.items()} == {"dense": 0.25, "conv": 1, "bias": 1}
+
+
 @pytest.mark.parametrize("name", ["sgd", "adamw"])
 def test_updates_equal_optax(name):
     config = load_config("finetune")

@@ -66,6 +66,7 @@ def base_config(model: Mapping[str, Any], loss: Mapping[str, float]) -> ConfigDi
         "optimizer": {
             "name": "adamw",
             "learning_rate": 1e-3,
+            "dense_rate": 1.0,
             "momentum": 0.9,
             "weight_decay": 0.0,
             "clip_norm": placeholder(float),

@@ -70,6 +70,7 @@ _RULES: dict[str, Rule] = {
     "train.checkpoint_minutes": _NOT_NEGATIVE,
     "optimizer.name": _one_of("sgd", "adamw"),
     "optimizer.learning_rate": _NOT_NEGATIVE,
+    "optimizer.dense_rate": _NOT_NEGATIVE,
     "optimizer.momentum": _BELOW_ONE,
     "optimizer.weight_decay": _NOT_NEGATIVE,
     "optimizer.clip_norm": _or_none(_POSITIVE),

@@ -19,6 +19,7 @@ class Hyper(NamedTuple):
     seed: Array
     steps: Array
     learning_rate: Array
+    dense_rate: Array
     warmup_steps: Array
     warmup_power: Array
     milestones: Array
@@ -78,7 +79,11 @@ class Optimizer:
         else:
             updates, state = direction.update(gradients, state)
             updates = with_decay(updates)
-        return jax.tree.map(lambda param, update: param - rate * update, params, updates), state
+
+        def moved(param: Array, update: Array) -> Array:
+            return param - (rate * hyper.dense_rate if param.ndim == 2 else rate) * update
+
+        return jax.tree.map(moved, params, updates), state
 
     def _direction(self, momentum: Any) -> optax.GradientTransformation:
         return optax.trace(momentum) if self.name == "sgd" else optax.scale_by_adam(b1=momentum)
