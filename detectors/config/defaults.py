@@ -57,7 +57,7 @@ def base_config(model: Mapping[str, Any], loss: Mapping[str, float]) -> ConfigDi
             "images_per_pass": placeholder(int),
             "precision": "auto",
             "ema": 0.0,
-            "evaluations": 10,
+            "evaluations": placeholder(int),
             "monitor": "ap",
             "patience": placeholder(int),
             "log_every": 10,

@@ -63,7 +63,7 @@ _RULES: dict[str, Rule] = {
     "train.images_per_pass": _or_none(_POSITIVE),
     "train.precision": _one_of("auto", "float32", "bfloat16"),
     "train.ema": _BELOW_ONE,
-    "train.evaluations": _POSITIVE,
+    "train.evaluations": _or_none(_POSITIVE),
     "train.monitor": _one_of("ap", "ap50", "ap75", "voc07_map", "voc_map"),
     "train.patience": _or_none(_POSITIVE),
     "train.log_every": _POSITIVE,

@@ -138,7 +138,7 @@ class _Run:
 
     def _is_scored(self, step: int) -> bool:
         """Evaluations are spread evenly, with the last at the end."""
-        count = self.config.train.evaluations
+        count = self.config.train.evaluations or min(math.ceil(self.steps / 100), 10)
         return step * count // self.steps > (step - 1) * count // self.steps
 
     def _read_logs(self, journal: Journal, leave: int) -> None:
