@@ -64,7 +64,7 @@ class Work:
 
 def serve(prepare: Callable[[NetworkCase | NmsCase], Work]) -> None:
     """Reports the start-up, then answers each line of input with one timing."""
-    keep_freed_memory()
+    keep_freed_memory(bounded=False)  # nothing is given back, on either side
     start = time.perf_counter()
     work = prepare(CASES[sys.argv[1]])
     work.wait(work.run())
