@@ -2,7 +2,8 @@
 
     python launch.py --config experiments/fast_yolo_kangaroo.py --data PATH
 
-At 448 pixels the network has 240 million weights, and wants a GPU. On a CPU, lower data.image_size.
+At 448 pixels the network has about 240 million weights, and wants a GPU. On a CPU, lower
+data.image_size.
 """
 
 from ml_collections import ConfigDict

@@ -20,4 +20,5 @@ def get_config() -> ConfigDict:
     config.train.update(steps=40_000, batch_size=64, micro_batch=8)
     config.optimizer.update(name="sgd", learning_rate=1e-2, weight_decay=5e-4, warmup_steps=600)
     config.optimizer.update(schedule="step", milestones=(0.5, 0.75))
+    config.optimizer.clip_norm = 35.0  # Darknet has none, but a shortened run diverges without
     return config

@@ -22,4 +22,5 @@ def get_config() -> ConfigDict:
     config.train.update(steps=45_000, batch_size=64, micro_batch=8)
     config.optimizer.update(name="sgd", learning_rate=1e-3, weight_decay=5e-4, warmup_steps=100)
     config.optimizer.update(schedule="step", milestones=(25 / 45, 35 / 45))
+    config.optimizer.clip_norm = 35.0  # Darknet has none, but a shortened run diverges without
     return config

@@ -23,4 +23,5 @@ def get_config() -> ConfigDict:
     config.optimizer.update(name="sgd", learning_rate=1e-3, weight_decay=5e-4)
     config.optimizer.update(warmup_steps=1000, warmup_power=4.0)
     config.optimizer.update(schedule="step", milestones=(40_000 / 50_200, 45_000 / 50_200))
+    config.optimizer.clip_norm = 35.0  # Darknet has none, but a shortened run diverges without
     return config
