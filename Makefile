@@ -8,10 +8,10 @@ quickstart: .venv/installed
 	$(BIN)/python launch.py --config experiments/quickstart.py
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
-# Beside the original C program, from Debian's package, and OpenCV 4's reader.
-parity: .venv/installed-dev .venv-opencv4/installed
+# Beside the original C program, from Debian's package, OpenCV 4's reader, and torchvision.
+parity: .venv/installed-dev .venv-opencv4/installed .venv-peers/installed
 	test -f "$${DARKNET_LIBRARY:-/usr/lib/darknet}/libdarknet.so" || \
 		($(SUDO) apt-get update -qq && $(SUDO) apt-get install -y -qq darknet gcc libc6-dev)
 	JAX_PLATFORMS=cpu $(BIN)/python -m pytest tests/parity

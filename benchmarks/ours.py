@@ -1,22 +1,23 @@
 """Our side. The training step is the trainer's own, from host pixels to updated weights."""
 
+from collections.abc import Callable
+from functools import partial
+
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from benchmarks.cases import NUM_CLASSES, NetworkCase, NmsCase, Work, serve
+from benchmarks.cases import Case, NetworkCase, NmsCase, RoiCase, Work, serve
 from detectors import ops
 from detectors.config import load_config
 from detectors.engine.devices import Layout, compute_dtype, describe_devices
 from detectors.engine.optimizer import Hyper, Optimizer
 from detectors.engine.step import TrainState, compiled_step
-from detectors.models.yolov3 import YoloV3
+from detectors.models.detector import build_detector
 from detectors.structures import Batch, Canvas
 
-_OBJECTS_PER_IMAGE = 16
 
-
-def prepare(case: NetworkCase | NmsCase) -> Work:
+def prepare(case: Case) -> Work:
+    work = partial(Work, describe_devices(), wait=jax.block_until_ready)
     if isinstance(case, NmsCase):
         boxes, scores = map(jnp.asarray, case.boxes_and_scores())
 
@@ -24,24 +25,42 @@ def prepare(case: NetworkCase | NmsCase) -> Work:
             return ops.nms(boxes, scores, case.max_outputs, case.threshold)
 
         indices, kept = suppress()
-        return Work(describe_devices(), suppress, jax.block_until_ready, indices[kept].tolist())
+        return work(suppress, answer=indices[kept].tolist())
+    return work(_roi(case) if isinstance(case, RoiCase) else _network(case))
 
-    detector = YoloV3(NUM_CLASSES, compute_dtype("auto"))
-    variables = detector.initial_variables(seed=0)
-    images = case.images(gpu=jax.default_backend() != "cpu")
+
+def _roi(case: RoiCase) -> Callable[[], object]:
+    @jax.jit
+    def run(features: jax.Array, boxes: jax.Array) -> object:
+        pooled, backward = jax.vjp(lambda x: getattr(ops, case.op)(x, boxes, 7, 16), features)
+        return backward(pooled) if case.train else pooled
+
+    return partial(run, *map(jnp.asarray, case.features_and_boxes()))
+
+
+def _network(case: NetworkCase) -> Callable[[], object]:
+    config, canvas = load_config(case.experiment), Canvas(*case.canvas)
+    config.optimizer.learning_rate = 1e-6
+    fields = config.model.to_dict()
+    detector = build_detector(fields, case.num_classes, compute_dtype("auto"), canvas)
+    variables = jax.tree.map_with_path(
+        # Without real statistics, a ResNet's activations would overflow.
+        lambda path, x: x * (0.2 if "conv3.norm.scale" in _dotted(path) else 1),
+        detector.initial_variables(seed=0),
+    )
+    images, boxes = case.inputs(gpu=jax.default_backend() != "cpu")
     if not case.train:
-        forward, variables = jax.jit(detector.apply), jax.device_put(variables)
-        return Work(describe_devices(), lambda: forward(variables, images), jax.block_until_ready)
+        limits = config.detect.min_score, config.detect.nms_iou, config.detect.max_detections or 100
+        detect = jax.jit(lambda *inputs: detector.apply(*inputs, *limits, method="detect"))
+        forward = jax.jit(detector.apply) if case.experiment.startswith("yolo") else detect
+        return partial(forward, jax.device_put(variables), images)
 
-    batch = Batch.blank(len(images), Canvas(case.side, case.side), _OBJECTS_PER_IMAGE)
-    corners = np.random.default_rng(0).uniform(0, case.side, (*batch.valid.shape, 2, 2))
-    batch.images[:], batch.valid[:] = images, True
-    batch.boxes[:] = np.sort(corners, axis=2).reshape(batch.boxes.shape)
-    config = load_config("yolov3_voc")
+    batch = Batch.blank(len(images), canvas, boxes.shape[1])
+    batch.images[:], batch.boxes[:], batch.valid[:] = images, boxes, True
     optimizer = Optimizer(config.optimizer.name, config.optimizer.schedule)
     layout = Layout.plan(len(images), None, len(images))
     step = compiled_step(detector, optimizer, layout)
-    state = TrainState.create(variables, (), optimizer, ema=False)
+    state = TrainState.create(variables, config.init.frozen, optimizer, ema=False)
     state, hyper = jax.device_put((state, Hyper.of(config, config.train.steps)), layout.replicated)
 
     def train() -> object:
@@ -49,7 +68,11 @@ def prepare(case: NetworkCase | NmsCase) -> Work:
         state, log = step(state, layout.shard(batch), hyper)
         return log
 
-    return Work(describe_devices(), train, jax.block_until_ready)
+    return train
+
+
+def _dotted(path: jax.tree_util.KeyPath) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator=".")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """What passes between data, detectors and scorers.
 
 Boxes are float32 x1, y1, x2, y2 in continuous pixels. Padding is marked by `valid`, and padded
-rows may hold anything. Axes: n images, m object rows, k detection slots.
+rows may hold anything. Axes: n images, m object rows, k detection slots, p proposals.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from jaxtyping import Array, Bool, Float, Int, UInt8
 
 MAX_SIDE = 8192  # of a canvas
+RESIZE_MODES = ("letterbox", "stretch", "short_side")
 
 
 class Canvas(NamedTuple):
@@ -33,6 +34,8 @@ class Batch(NamedTuple):
     boxes: Float[Array, "n m 4"]
     labels: Int[Array, "n m"]
     valid: Bool[Array, "n m"]
+    crowd: Bool[Array, "n m"]  # rows that are no objects, and whose insides are no background
+    windows: Float[Array, "n 4"]  # the part of the canvas that each image fills
 
     @classmethod
     def blank(cls, size: int, canvas: Canvas, rows: int) -> Batch:
@@ -43,6 +46,8 @@ class Batch(NamedTuple):
             zeros((size, rows, 4), np.float32),
             zeros((size, rows), np.int32),
             zeros((size, rows), bool),
+            zeros((size, rows), bool),
+            zeros((size, 4), np.float32) + np.array([0, 0, *canvas], np.float32),
         )
 
 
@@ -53,6 +58,7 @@ class Detections(NamedTuple):
     scores: Float[Array, "n k"]
     labels: Int[Array, "n k"]
     valid: Bool[Array, "n k"]
+    proposals: Float[Array, "n p 4"] | None = None  # of a first stage; spare rows have no area
 
 
 class Prediction(NamedTuple):
@@ -62,10 +68,13 @@ class Prediction(NamedTuple):
     scores: Float[np.ndarray, " k"]
     labels: Int[np.ndarray, " k"]
     classes: tuple[str, ...]
+    proposals: Float[np.ndarray, "p 4"] | None = None
 
     @property
     def names(self) -> list[str]:
         return [self.classes[label] for label in self.labels]
 
     def select(self, mask: np.ndarray) -> Prediction:
-        return Prediction(self.boxes[mask], self.scores[mask], self.labels[mask], self.classes)
+        return self._replace(
+            boxes=self.boxes[mask], scores=self.scores[mask], labels=self.labels[mask]
+        )

@@ -48,6 +48,15 @@ def random_boxes(rng, count, side=100):
     return corners.reshape(count, 4).astype(np.float32)
 
 
+def awkward_boxes(rng, count, side):
+    """Ordinary, tiny, huge and partly outside. Some corners lie where rounding ties."""
+    centres = rng.uniform(-0.1, 1.1, (count, 2)) * side
+    sizes = side * 10 ** rng.uniform(-3, 0.6, (count, 2))
+    boxes = np.hstack([centres - sizes / 2, centres + sizes / 2])
+    boxes[::5] = np.round(boxes[::5] / 8) * 8
+    return boxes.astype(np.float32)
+
+
 def naive_iou(a, b):
     width = max(min(a[2], b[2]) - max(a[0], b[0]), 0)
     height = max(min(a[3], b[3]) - max(a[1], b[1]), 0)

@@ -7,7 +7,7 @@ from PIL import Image
 from detectors import load
 from detectors.config import load_config, override
 from detectors.data.formats import read_dataset
-from detectors.data.placement import box_sizes
+from detectors.data.framing import Framing
 from detectors.models.detector import build_detector
 from detectors.models.priors import cluster_sizes, mean_iou
 from detectors.structures import Canvas
@@ -41,7 +41,7 @@ def test_mean_iou_equals_a_loop():
 )
 def test_voc2007_priors(real_data, distance, update, k, expected):
     examples = read_dataset(real_data / "voc2007-boxes", need_images=False).splits["all"]
-    sizes = box_sizes(examples, Canvas(416, 416), "stretch")
+    sizes = Framing(Canvas(416, 416), "stretch").box_sizes(examples)
     assert len(sizes) == 15_662
     assert mean_iou(sizes, cluster_sizes(sizes, k, 0, distance, update)) == pytest.approx(
         expected, abs=0.01

@@ -6,7 +6,7 @@ import pytest
 
 from detectors import metrics
 from detectors.config import load_config
-from detectors.data.placement import Placement
+from detectors.data.framing import Framing
 from detectors.data.voc import read_voc
 from detectors.engine.devices import Layout
 from detectors.engine.optimizer import Hyper, Optimizer
@@ -15,6 +15,15 @@ from detectors.models.detector import build_detector
 from detectors.structures import Batch, Canvas, Prediction
 from tests.helpers import ROOT, assert_trees_close
 
+SMALL_RCNN = {
+    **{"width": 1 / 16, "head_width": 1 / 16, "anchor_scales": (32, 64), "roi_samples": 32},
+    **{
+        "train_candidates": 200,
+        "train_proposals": 50,
+        "test_candidates": 100,
+        "test_proposals": 20,
+    },
+}
 SMALL_FORMS = {
     "yolov1": (
         "fast_yolo_voc",
@@ -25,6 +34,15 @@ SMALL_FORMS = {
     "darknet-cfg": ("darknet_finetune", {"cfg": str(ROOT / "tests" / "small.cfg")}),
     "yolov3-tiny": ("quickstart", {"width": 1 / 8, "head_width": 1 / 8}),
     "yolov3-spp-resnet": ("finetune", {"spp": True, "width": 1 / 8, "head_width": 1 / 32}),
+    "faster-rcnn-vgg": (
+        "faster_rcnn_vgg16_voc",
+        SMALL_RCNN | {"head_width": 1 / 32, "dropout": 0.05},
+    ),
+    "faster-rcnn-fpn": (
+        "faster_rcnn_finetune",
+        SMALL_RCNN | {"anchor_scales": (16, 32, 48, 64, 96)},
+    ),
+    "ssd": ("ssd300_voc", {"width": 1 / 16, "candidates": 20}),
 }
 SIDE, IMAGES, ROWS, STEPS = 128, 4, 8, 250
 CANVAS = Canvas(SIDE, SIDE)
@@ -67,7 +85,7 @@ def fixed_batch(dataset):
         if len(np.unique((e.boxes[:, :2] + e.boxes[:, 2:]) // (192, 144), axis=0)) == len(e.boxes)
     ]
     for row, example in enumerate(roomy[:IMAGES]):
-        placement = Placement.centred(example.image.width, example.image.height, CANVAS, "stretch")
+        placement = Framing(CANVAS, "stretch").place(example.image.width, example.image.height)
         batch.images[row] = placement.visible_part(example.image.read())
         filled = row, slice(len(example.boxes))
         batch.boxes[filled] = placement.to_canvas(example.boxes)
@@ -107,11 +125,12 @@ def test_garbage_in_padding_changes_nothing(subject):
 def test_more_padding_changes_nothing(subject):
     def loss(batch):
         return subject.detector.apply(
-            subject.variables, batch, 0, subject.hyper.loss, method="loss"
+            subject.variables, batch, 0, subject.hyper.loss, method="loss", rngs=rngs
         )
 
-    images, *objects = subject.batch
-    padded = Batch(images, *(np.concatenate([np.zeros_like(x), x], axis=1) for x in objects))
+    rngs = {"dropout": jax.random.key(0)}
+    images, *objects, windows = subject.batch
+    padded = Batch(images, *(np.hstack([np.zeros_like(x), x]) for x in objects), windows)
     assert_trees_close(*jax.jit(lambda a, b: (loss(a), loss(b)))(padded, subject.batch), 1e-5)
 
 
@@ -137,11 +156,11 @@ def test_learns_a_few_images(subject):
     state, _ = subject.train(subject.batch, STEPS)
     found = jax.device_get(subject.detect(state.weights(), subject.batch.images))
     predictions = [
-        Prediction(*row[:3], subject.classes).select(row[3]) for row in zip(*found, strict=True)
+        Prediction(*row[:3], subject.classes).select(row[3]) for row in zip(*found[:4], strict=True)
     ]
     truths = [
         metrics.Truth(boxes[valid], labels[valid], np.zeros(valid.sum(), bool))
-        for boxes, labels, valid in zip(*subject.batch[1:], strict=True)
+        for boxes, labels, valid in zip(*subject.batch[1:4], strict=True)
     ]
     assert metrics.score(truths, predictions, subject.classes)["ap50"] > 0.9
 
@@ -149,7 +168,7 @@ def test_learns_a_few_images(subject):
     images = subject.batch.images.copy()
     images[1:] = 255
     again = subject.detect(state.weights(), images)
-    assert_trees_close([x[0] for x in again], [x[0] for x in found], 1e-5)
+    assert_trees_close([x[0] for x in again[:4]], [x[0] for x in found[:4]], 1e-5)
 
 
 def test_one_compilation_per_shape(subject):

@@ -34,6 +34,7 @@ def assert_same_with_gradients(ours, reference, *inputs):
         ("winograd4", (3, 13, 10, 8), 3, 1, 1),
         ("winograd4", (1, 1, 1, 8), 3, 1, 1),
         ("winograd4", (1, 10, 7, 256), 3, 1, 0),
+        (None, (5, 7, 7, 4), 7, 1, 0),
         (None, (2, 12, 12, 32), 3, 1, 1),
     ],
 )
@@ -52,7 +53,8 @@ def test_values_and_gradients_equal_xla(algorithm, shape, size, stride, padding)
 
 
 @pytest.mark.parametrize(
-    ("size", "stride", "groups", "dilation"), [(3, 1, 4, 1), (5, 2, 4, 1), (3, 1, 2, 2)]
+    ("size", "stride", "groups", "dilation"),
+    [(3, 1, 4, 1), (5, 2, 4, 1), (3, 1, 2, 2), (3, 1, 1, 3)],
 )
 def test_groups_and_dilation_equal_a_dense_kernel_with_gaps(size, stride, groups, dilation):
     rng = np.random.default_rng(0)

@@ -1,3 +1,4 @@
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -5,26 +6,33 @@ import numpy as np
 import pytest
 
 from detectors.data.augment import Augmentation
+from detectors.data.framing import Framing
 from detectors.data.images import ImageFile
-from detectors.data.pipeline import TrainingBatches, scaled_canvases
-from detectors.data.placement import GREY, Placement
+from detectors.data.pipeline import TrainingBatches
+from detectors.data.placement import GREY
 from detectors.data.records import Example
 from detectors.data.voc import read_voc
-from detectors.structures import Canvas
+from detectors.structures import RESIZE_MODES, Canvas
 from tests.helpers import random_boxes, voc_object, write_voc
 
 PLAIN = Augmentation(min_visible=0.01)
-SMALL = [Canvas(32, 32)]
+SMALL = [Framing(Canvas(32, 32))]
 MOVING = replace(PLAIN, scale=(0.4, 2.0), aspect=0.3, shift=0.3, flip=0.5)
 
 
-@pytest.mark.parametrize("resize", ["letterbox", "stretch"])
+def example_of(width, height, boxes=()):
+    boxes = np.float32(boxes).reshape(-1, 4)
+    labels, flags = np.zeros(len(boxes), np.int32), np.zeros(len(boxes), bool)
+    return Example("a", "a.jpg", ImageFile(Path("a"), width, height), boxes, labels, flags, flags)
+
+
+@pytest.mark.parametrize("resize", RESIZE_MODES)
 def test_boxes_map_back_to_original_pixels(resize):
     rng = np.random.default_rng(0)
     for width, height in rng.integers(1, 5000, (50, 2)).tolist():
         boxes = random_boxes(rng, 5, 1) * (width, height, width, height)
         placement = replace(
-            Placement.centred(width, height, Canvas(416, 224), resize), flipped=width % 2 == 0
+            Framing(Canvas(416, 224), resize).place(width, height), flipped=width % 2 == 0
         )
         np.testing.assert_allclose(
             placement.to_original(placement.to_canvas(boxes)), boxes, atol=1e-3
@@ -32,51 +40,58 @@ def test_boxes_map_back_to_original_pixels(resize):
 
 
 def test_letterbox_is_centred_on_grey():
-    placement = Placement.centred(200, 100, Canvas(64, 64), "letterbox")
+    placement = Framing(Canvas(64, 64)).place(200, 100)
     canvas = placement.on_canvas(placement.visible_part(np.zeros((100, 200, 3), np.uint8)))
     assert canvas[:, 0, 0].tolist() == [GREY] * 16 + [0] * 32 + [GREY] * 16
 
 
-@pytest.mark.parametrize("resize", ["letterbox", "stretch"])
-def test_boxes_follow_their_pixels(resize):
+def test_short_side_scales_as_the_paper_does_on_four_canvases():
+    framing, canvases = Framing(Canvas(600, 600), "short_side"), set()
+    for width, height in np.random.default_rng(0).integers(50, 3000, (300, 2)).tolist():
+        placement = framing.place(width, height)
+        scale = min(600 / min(width, height), 1000 / max(width, height))
+        np.testing.assert_allclose(placement.size, (scale * width, scale * height), atol=0.51)
+        assert placement.window.tolist() == [0, 0, *placement.size]
+        canvases.add(placement.canvas)
+    assert canvases == {(800, 608), (608, 800), (1024, 608), (608, 1024)}
+
+
+def test_each_batch_shares_a_canvas_and_every_image_has_its_turn(tmp_path):
+    for number, size in enumerate([(80, 60)] * 4 + [(60, 80)] * 3 + [(200, 50)]):
+        write_voc(tmp_path, str(number), voc_object(), size)
+    framings = [Framing(Canvas(96, 96), "short_side")]
+    batches = TrainingBatches(read_voc(tmp_path).splits["all"], 2, framings, PLAIN, 0)
+    steps = [batches.examples(step) for step in range(40)]
+    assert all(a.image.width == b.image.width for a, b in steps)
+    assert set(Counter(e.file_name for step in steps for e in step).values()) == {10}
+
+
+SSD_LIKE = replace(PLAIN, zoom_out=4.0, iou_crop=True, flip=0.5)
+
+
+@pytest.mark.parametrize("resize", RESIZE_MODES)
+@pytest.mark.parametrize("augmentation", [MOVING, SSD_LIKE])
+def test_boxes_follow_their_pixels(resize, augmentation):
     pixels = np.zeros((90, 140, 3), np.uint8)
     pixels[20:50, 10:60, 0] = 255
-    example = Example(
-        "a",
-        "a.jpg",
-        ImageFile(Path("a"), 140, 90),
-        np.float32([[10, 20, 60, 50]]),
-        np.int32([0]),
-        np.array([False]),
-    )
-    seen = 0
+    example, seen = example_of(140, 90, [10, 20, 60, 50]), 0
     for seed in range(200):
-        canvas, boxes, _ = MOVING.apply(
-            example, pixels, Canvas(96, 128), resize, np.random.default_rng(seed)
+        canvas, boxes, *_ = augmentation.apply(
+            example, pixels, Framing(Canvas(96, 128), resize), np.random.default_rng(seed)
         )
         rows, columns = np.nonzero((canvas[..., 0] > 127) & (canvas[..., 1] == 0))
         if len(boxes) and len(rows):
             drawn = [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
             np.testing.assert_allclose(boxes[0], drawn, atol=0.8)
-        else:
+        elif not augmentation.iou_crop:  # which drops a box whose centre it cuts off
             assert len(rows) < 100
         seen += len(boxes)
     assert 100 < seen < 200
 
 
 def test_colour_jitter_stays_in_its_range():
-    example = Example(
-        "a", "a.jpg", ImageFile(Path("a"), 8, 8), np.zeros((0, 4)), np.int32([]), np.zeros(0, bool)
-    )
     pixels, jitter = np.full((8, 8, 3), (120, 60, 60), np.uint8), replace(PLAIN, hue=0.1, value=1.5)
-    colours = np.array(
-        [
-            jitter.apply(example, pixels, Canvas(8, 8), "stretch", np.random.default_rng(s))[0][
-                0, 0
-            ]
-            for s in range(99)
-        ]
-    )
+    colours = np.array([jitter.distort(pixels, np.random.default_rng(s))[0, 0] for s in range(99)])
     assert (colours.argmax(axis=1) == 0).all()
     assert 79 <= colours[:, 0].min() < 90
     assert 165 < colours[:, 0].max() <= 181
@@ -88,8 +103,7 @@ def test_a_batch_depends_on_seed_and_step_alone(shapes):
         return TrainingBatches(
             read_voc(shapes).splits["train"],
             3,
-            scaled_canvases(SMALL[0], (1, 3), 32),
-            "letterbox",
+            SMALL[0].rescaled((1, 3)),
             MOVING,
             seed,
         )
@@ -106,7 +120,7 @@ def test_a_batch_depends_on_seed_and_step_alone(shapes):
 
 
 def test_an_epoch_shows_every_image_once(shapes):
-    batches = TrainingBatches(read_voc(shapes).splits["train"], 4, SMALL, "stretch", PLAIN, 0)
+    batches = TrainingBatches(read_voc(shapes).splits["train"], 4, SMALL, PLAIN, 0)
     first, second = (
         [e.file_name for step in steps for e in batches.examples(step)]
         for steps in ((0, 1, 2), (3, 4, 5))
@@ -117,14 +131,12 @@ def test_an_epoch_shows_every_image_once(shapes):
 
 def test_no_object_is_dropped_to_fit_and_difficult_ones_are_left_out(tmp_path):
     write_voc(tmp_path, "a", voc_object() * 300 + voc_object(extra="<difficult>1</difficult>"))
-    batch = TrainingBatches(read_voc(tmp_path).splits["all"], 1, SMALL, "stretch", PLAIN, 0).batch(
-        0
-    )
+    batch = TrainingBatches(read_voc(tmp_path).splits["all"], 1, SMALL, PLAIN, 0).batch(0)
     assert (batch.valid.shape, batch.valid.sum()) == ((1, 512), 300)
 
 
 def test_the_papers_canvases():
-    canvases = scaled_canvases(Canvas(416, 416), (320 / 416, 608 / 416), 32)
+    canvases = [f.canvas for f in Framing(Canvas(416, 416)).rescaled((320 / 416, 608 / 416))]
     assert canvases == [(side, side) for side in range(320, 609, 32)]
 
 

@@ -72,7 +72,7 @@ def test_gradients_equal_a_loop():
     boxes, labels = random_boxes(rng, 24, side).reshape(2, 12, 4), rng.integers(3, size=(2, 12))
     boxes[0, 5], labels[0, [2, 5]] = boxes[0, 2] + 0.01, (0, 1)  # two objects in one slot
     valid = np.arange(12) < np.array([[12], [3]])
-    batch = Batch(np.zeros((2, side, side, 3)), boxes, labels, valid)
+    batch = Batch(np.zeros((2, side, side, 3)), boxes, labels, valid, np.zeros_like(valid), None)
     hyper = {"box": 1.0, "objectness": 1.0, "classes": 1.0, "ignore_iou": 0.2}
 
     def loss(maps):

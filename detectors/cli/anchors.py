@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from detectors.console import say, say_problems
 from detectors.data.formats import read_dataset
-from detectors.data.placement import box_sizes
+from detectors.data.framing import Framing
 from detectors.data.splits import named_split, usual_training_split
 from detectors.errors import UserError
 from detectors.models.priors import Sizes, cluster_sizes, mean_iou, nearest
@@ -28,7 +28,7 @@ def run(arguments: Namespace) -> int:
     if all(example.difficult.all() for example in split.examples):
         raise UserError(f"{dataset.path}: {split.name} has no labelled object")
     canvas = Canvas(arguments.size, arguments.size)
-    sizes = box_sizes(split.examples, canvas, arguments.resize)
+    sizes = Framing(canvas, arguments.resize).box_sizes(split.examples)
     cluster = partial(
         cluster_sizes, seed=arguments.seed, distance=arguments.distance, update=arguments.update
     )

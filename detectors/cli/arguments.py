@@ -5,9 +5,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from detectors.errors import UserError, suggest
-from detectors.structures import MAX_SIDE
+from detectors.structures import MAX_SIDE, RESIZE_MODES
 
-_MODEL = "a work folder, its checkpoints/best, or a Darknet .weights"
+_MODEL = "a work folder, its checkpoints/best, a .safetensors or a Darknet .weights"
 _DATA = "a folder of images with VOC XML or COCO JSON, or a COCO .json"
 
 
@@ -60,8 +60,12 @@ def parse(argv: list[str]) -> argparse.Namespace:
         command.add_argument(
             "--nms", dest="nms_iou", type=_fraction, help="IoU threshold; default: the model's"
         )
+        command.add_argument("--resize", choices=RESIZE_MODES, help="default: the model's")
         command.add_argument(
-            "--resize", choices=("letterbox", "stretch"), help="default: the model's"
+            "--size", type=_whole(1, MAX_SIDE), help="the canvas's width; default: the model's"
+        )
+        command.add_argument(
+            "--proposals", type=_whole(1, 100_000), help="per image, for Faster R-CNN"
         )
 
     export = commands.add_parser(
@@ -77,7 +81,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
     for flag, options in {
         "-k": {"type": _whole(1, 100), "default": 9},
         "--size": {"type": _whole(1, MAX_SIDE), "default": 416},
-        "--resize": {"choices": ("letterbox", "stretch"), "default": "letterbox"},
+        "--resize": {"choices": RESIZE_MODES, "default": "letterbox"},
         "--distance": {"choices": ("iou", "euclidean"), "default": "iou"},
         "--update": {"choices": ("median", "mean"), "default": "median"},
         "--restarts": {"type": _whole(1, 1000), "default": 5},
@@ -96,12 +100,12 @@ def parse(argv: list[str]) -> argparse.Namespace:
 
 def _add_model(command: argparse.ArgumentParser) -> None:
     command.add_argument("--model", required=True, type=_path, help=_MODEL)
-    darknet = command.add_argument_group("for a Darknet .weights")
+    darknet = command.add_argument_group("for Darknet's and torchvision's weights")
     darknet.add_argument(
         "--cfg", help="a file, or a name such as yolov3; default: the one beside it"
     )
     darknet.add_argument("--names", type=_path, help="class names; default: the .names beside it")
-    darknet.add_argument("--epsilon", type=_fraction, help="batch norm's; default: OpenCV's 1e-6")
+    darknet.add_argument("--epsilon", type=_fraction, help="batch norm's; default: the usual one")
 
 
 def _take_overrides(argv: list[str]) -> dict[str, str]:

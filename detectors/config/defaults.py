@@ -29,6 +29,7 @@ def base_config(model: Mapping[str, Any], loss: Mapping[str, float]) -> ConfigDi
             "image_size": 416,
             "image_height": placeholder(int),
             "resize": "letterbox",
+            "long_side_ratio": 1000 / 600,
             "multi_scale": False,
             "multi_scale_range": (320 / 416, 608 / 416),
             "augment": {
@@ -36,6 +37,8 @@ def base_config(model: Mapping[str, Any], loss: Mapping[str, float]) -> ConfigDi
                 "aspect": 0.0,
                 "shift": 0.0,
                 "flip": 0.5,
+                "zoom_out": 1.0,
+                "iou_crop": False,
                 "hue": 0.0,
                 "saturation": 1.0,
                 "value": 1.0,

@@ -8,7 +8,7 @@ from ml_collections import ConfigDict
 
 from detectors.config.loading import flatten
 from detectors.errors import UserError
-from detectors.structures import MAX_SIDE
+from detectors.structures import MAX_SIDE, RESIZE_MODES
 
 Rule = tuple[str, Callable[[Any], bool]]
 
@@ -39,12 +39,14 @@ _RULES: dict[str, Rule] = {
     "data.seed": _SEED,
     "data.image_size": _or_none(_SIDE),
     "data.image_height": _or_none(_SIDE),
-    "data.resize": _one_of("letterbox", "stretch"),
+    "data.resize": _one_of(*RESIZE_MODES),
+    "data.long_side_ratio": ("from 1 to 8", lambda value: 1 <= value <= 8),
     "data.multi_scale_range": _RANGE,
     "data.augment.scale": _RANGE,
     "data.augment.aspect": _BELOW_ONE,
     "data.augment.shift": _FRACTION,
     "data.augment.flip": _FRACTION,
+    "data.augment.zoom_out": _FACTOR,
     "data.augment.hue": _FRACTION,
     "data.augment.saturation": _FACTOR,
     "data.augment.value": _FACTOR,

@@ -1,14 +1,26 @@
-"""Random placement on the canvas, in the manner of Darknet's `load_data_detection`."""
+"""Random placement on the canvas, in the manner of Darknet's `load_data_detection` and of SSD."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from detectors.boxes import areas, overlaps
+from detectors.data.framing import Framing
 from detectors.data.images import Pixels
 from detectors.data.photometric import Photometric
-from detectors.data.placement import Boxes, Placement, fit_scales
+from detectors.data.placement import Boxes, Placement
 from detectors.data.records import Example
-from detectors.structures import Canvas
+
+_CROP_IOUS = (0.1, 0.3, 0.5, 0.7, 0.9, 0.0)
+_CROP_TRIES, _SMALLEST_CROP = 50, 0.3
+
+
+class Augmented(NamedTuple):
+    pixels: Pixels
+    boxes: Boxes
+    rows: np.ndarray  # of the example's objects and crowds that are left
+    window: np.ndarray  # the part of the canvas that the image fills
 
 
 @dataclass(frozen=True)
@@ -19,49 +31,74 @@ class Augmentation(Photometric):
     aspect: float = 0.0
     shift: float = 0.0
     flip: float = 0.0
+    zoom_out: float = 1.0
+    iou_crop: bool = False
     min_visible: float = 0.0
 
+    @property
+    def largest_scale(self) -> float:
+        return self.scale[1] / (_SMALLEST_CROP if self.iou_crop else 1)
+
     def apply(
-        self,
-        example: Example,
-        pixels: Pixels,
-        canvas: Canvas,
-        resize: str,
-        rng: np.random.Generator,
-    ) -> tuple[Pixels, Boxes, np.ndarray]:
-        """The canvas's pixels, and the boxes and labels that are left to train on."""
-        placement = self._place(example.image.width, example.image.height, canvas, resize, rng)
+        self, example: Example, pixels: Pixels, framing: Framing, rng: np.random.Generator
+    ) -> Augmented:
+        view = self._view(example, rng)
+        placement = self._place((example.image.width, example.image.height), view, framing, rng)
         pixels = placement.on_canvas(self.distort(placement.visible_part(pixels), rng))
         boxes = placement.to_canvas(example.boxes)
-        clipped = boxes.clip(0, (*canvas, *canvas))
-        kept = (_areas(clipped) > self.min_visible * _areas(boxes)) & ~example.difficult
+        clipped = boxes.clip(0, placement.canvas * 2)
+        kept = areas(clipped) > self.min_visible * areas(boxes)
+        if self.iou_crop:
+            centres = (boxes[:, :2] + boxes[:, 2:]) / 2
+            kept &= np.all((centres >= 0) & (centres <= placement.canvas), axis=1) | example.crowd
         # In random order, so that no object always loses a predictor that it shares.
-        kept = rng.permutation(np.flatnonzero(kept))
-        return pixels, clipped[kept], example.labels[kept]
+        rows = rng.permutation(np.flatnonzero(kept & (example.crowd | ~example.difficult)))
+        return Augmented(pixels, clipped[rows], rows, placement.window)
+
+    def _view(self, example: Example, rng: np.random.Generator) -> np.ndarray:
+        """The box, in the image's pixels, that takes the place of the whole image."""
+        size = np.array([example.image.width, example.image.height], float)
+        view = np.concatenate([[0, 0], size])
+        if self.zoom_out > 1 and rng.random() < 0.5:
+            wider = size * rng.uniform(1, self.zoom_out)
+            corner = rng.uniform(size - wider, 0)
+            view = np.concatenate([corner, corner + wider])
+        return _crop(view, example.boxes[~example.difficult], rng) if self.iou_crop else view
 
     def _place(
-        self, width: int, height: int, canvas: Canvas, resize: str, rng: np.random.Generator
+        self,
+        original: tuple[int, int],
+        view: np.ndarray,
+        framing: Framing,
+        rng: np.random.Generator,
     ) -> Placement:
-        distortion = rng.uniform(1 - self.aspect, 1 + self.aspect, 2)
-        distorted = distortion * (width, height)
+        canvas, extent = framing.canvas_for(*original), view[2:] - view[:2]
+        distorted = rng.uniform(1 - self.aspect, 1 + self.aspect, 2) * extent
         # Fitting a distorted image to a stretched canvas would undo the distortion.
-        fitted = (width, height) if resize == "stretch" else distorted
-        size = (
-            distorted * fit_scales(fitted[0], fitted[1], canvas, resize) * rng.uniform(*self.scale)
-        )
+        fitted = extent if framing.resize == "stretch" else distorted
+        size = distorted * framing.scales(*fitted) * rng.uniform(*self.scale)
         size = np.maximum(size.round(), 1)
-        slack = canvas - size
-        corner = slack / 2 + rng.uniform(-1, 1, 2) * (
-            np.abs(slack) / 2 + self.shift * np.array(canvas)
-        )
+        slack = np.minimum(canvas - size, 0 if framing.resize == "short_side" else np.inf)
+        reach = np.abs(slack) / 2 + self.shift * np.array(canvas)
+        corner = slack / 2 + rng.uniform(-1, 1, 2) * reach
+        flipped, scales = rng.random() < self.flip, size / extent
+        corner -= scales * (original[0] - view[2] if flipped else view[0], view[1])
+        width, height = (max(round(side), 1) for side in scales * original)
         return Placement(
-            canvas,
-            (width, height),
-            (int(size[0]), int(size[1])),
-            (round(corner[0]), round(corner[1])),
-            flipped=rng.random() < self.flip,
+            canvas, original, (width, height), (round(corner[0]), round(corner[1])), flipped
         )
 
 
-def _areas(boxes: Boxes) -> np.ndarray:
-    return (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])
+def _crop(view: np.ndarray, objects: Boxes, rng: np.random.Generator) -> np.ndarray:
+    """SSD's samplers: each offers a crop that overlaps some object enough. One offer is taken."""
+    shape = (len(_CROP_IOUS), _CROP_TRIES, 1)
+    scales = rng.uniform(_SMALLEST_CROP, 1, shape)
+    stretch = np.sqrt(rng.uniform(0.5, 2, shape).clip(scales**2, scales**-2))
+    sizes = scales * stretch ** (1, -1)
+    corners = rng.random(sizes.shape) * (1 - sizes)
+    crops = np.concatenate([corners, corners + sizes], axis=-1) * np.tile(view[2:] - view[:2], 2)
+    crops += np.tile(view[:2], 2)
+    best = overlaps(crops.reshape(-1, 4), objects).max(axis=1, initial=0).reshape(shape[:2])
+    good = best >= np.array(_CROP_IOUS)[:, None]
+    offers = [view, *(own[fits][0] for own, fits in zip(crops, good, strict=True) if fits.any())]
+    return offers[rng.integers(len(offers))]

@@ -24,6 +24,12 @@ COCO = _listed(
     "tv, laptop, mouse, remote, keyboard, cell phone, microwave, oven, toaster, sink, "
     "refrigerator, book, clock, vase, scissors, teddy bear, hair drier, toothbrush"
 )
+_UNUSED_COCO_IDS = (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)
+COCO_IDS = tuple(number for number in range(1, 91) if number not in _UNUSED_COCO_IDS)
+COCO_BY_ID = tuple(
+    COCO[COCO_IDS.index(number)] if number in COCO_IDS else f"unused {number}"
+    for number in range(1, 91)
+)
 
 # Darknet's coco.names spells these six as VOC does.
 _VOC_TO_COCO = {

@@ -106,7 +106,7 @@ def _read_file(
             if min(image.width, image.height) <= 0:
                 raise UserError(f"{file}: image {entry['id']!r} has no width or height")
         arrays = _objects(objects[entry["id"]], image, label_of, file, problems)
-        examples.append(Example(entry["id"], entry["file_name"], image, *arrays))
+        examples.append(Example(entry["id"], entry["file_name"], image, *arrays, arrays[-1]))
     return examples, {name: category_id for category_id, name in names.items()}
 
 

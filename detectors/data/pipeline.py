@@ -1,5 +1,6 @@
 """Training batches through Grain. A batch is a pure function of the seed and the step."""
 
+from collections import defaultdict
 from collections.abc import Generator, Sequence
 from contextlib import closing
 from functools import cache
@@ -8,41 +9,48 @@ import grain
 import numpy as np
 
 from detectors.data.augment import Augmentation
+from detectors.data.framing import Framing
 from detectors.data.images import Pixels
-from detectors.data.placement import fit_scales
 from detectors.data.records import Example
-from detectors.structures import Batch, Canvas
+from detectors.structures import Batch
 
 STEPS_PER_CANVAS = 10
 _CACHE_BYTES = 2**30  # datasets that decode to less are decoded only once
 _CANVAS_STREAM, _AUGMENT_STREAM = 0, 1
-
-
-def scaled_canvases(canvas: Canvas, ratios: Sequence[float], multiple: int) -> list[Canvas]:
-    """Canvases of one shape, a multiple apart in width, from the first ratio to the second."""
-    low, high = (max(round(canvas.width * ratio / multiple), 1) for ratio in ratios)
-    return [
-        Canvas(units * multiple, max(round(units * canvas.height / canvas.width), 1) * multiple)
-        for units in range(low, high + 1)
-    ]
+_EPOCHS = 2**32  # as good as endless; Grain cannot mix datasets that are
 
 
 class TrainingBatches:
-    """Endless epochs, each in a new order. Batches run across the ends of epochs."""
+    """Endless epochs, each in a new order. Batches run across the ends of epochs.
+
+    Images that need different canvases take turns, in proportion to their numbers.
+    """
 
     def __init__(
         self,
         examples: Sequence[Example],
         batch_size: int,
-        canvases: Sequence[Canvas],
-        resize: str,
+        framings: Sequence[Framing],
         augmentation: Augmentation,
         seed: int,
     ) -> None:
-        self._batch_size, self._canvases, self._resize = batch_size, canvases, resize
-        self._augmentation, self._seed = augmentation, seed
-        self._order = grain.MapDataset.source(examples).shuffle(seed).repeat()
-        most_objects = max(int(np.sum(~example.difficult)) for example in examples)
+        """`framings` grow in size; multi-scale training draws among them."""
+        self._framings, self._augmentation, self._seed = framings, augmentation, seed
+        groups = defaultdict(list)
+        for example in examples:
+            size = example.image.width, example.image.height
+            groups[tuple(framing.canvas_for(*size) for framing in framings)].append(example)
+        self._order = grain.MapDataset.mix(
+            [
+                grain.MapDataset.source(group)
+                .shuffle(seed)
+                .repeat()
+                .batch(batch_size, batch_fn=list)
+                for group in groups.values()
+            ],
+            [len(group) for group in groups.values()],
+        )
+        most_objects = max(int(np.sum(e.crowd | ~e.difficult)) for e in examples)
         self._capacity = 1 << max(most_objects - 1, 0).bit_length()
         decoded_bytes = sum(
             3 * example.image.width * example.image.height * min(2 * self._scale(example), 1) ** 2
@@ -51,19 +59,22 @@ class TrainingBatches:
         self._pixels = cache(self._decode) if decoded_bytes <= _CACHE_BYTES else self._decode
 
     def examples(self, step: int) -> list[Example]:
-        return [self._order[step * self._batch_size + row] for row in range(self._batch_size)]
+        return self._order[step]
 
     def batch(self, step: int) -> Batch:
         canvas_rng = np.random.default_rng([self._seed, _CANVAS_STREAM, step // STEPS_PER_CANVAS])
-        canvas = self._canvases[int(canvas_rng.integers(len(self._canvases)))]
-        rng = np.random.default_rng([self._seed, _AUGMENT_STREAM, step])
-        batch = Batch.blank(self._batch_size, canvas, self._capacity)
-        for row, example in enumerate(self.examples(step)):
-            batch.images[row], boxes, labels = self._augmentation.apply(
-                example, self._pixels(example), canvas, self._resize, rng
+        framing = self._framings[int(canvas_rng.integers(len(self._framings)))]
+        examples = self.examples(step)
+        canvas = framing.canvas_for(examples[0].image.width, examples[0].image.height)
+        batch = Batch.blank(len(examples), canvas, self._capacity)
+        for row, example in enumerate(examples):
+            rng = np.random.default_rng([self._seed, _AUGMENT_STREAM, step, row])
+            batch.images[row], boxes, kept, batch.windows[row] = self._augmentation.apply(
+                example, self._pixels(example), framing, rng
             )
             filled = row, slice(len(boxes))
-            batch.boxes[filled], batch.labels[filled], batch.valid[filled] = boxes, labels, True
+            batch.boxes[filled], batch.labels[filled] = boxes, example.labels[kept]
+            batch.valid[filled], batch.crowd[filled] = ~example.crowd[kept], example.crowd[kept]
         return batch
 
     def stream(self, start: int, stop: int, workers: int) -> Generator[Batch]:
@@ -75,10 +86,8 @@ class TrainingBatches:
 
     def _scale(self, example: Example) -> float:
         """The largest scale at which this image is drawn."""
-        scales = fit_scales(
-            example.image.width, example.image.height, max(self._canvases), self._resize
-        )
-        return max(scales) * self._augmentation.scale[1]
+        scales = self._framings[-1].scales(example.image.width, example.image.height)
+        return max(scales) * self._augmentation.largest_scale
 
     def _decode(self, example: Example) -> Pixels:
         return example.image.read(self._scale(example), rough=True)

@@ -1,6 +1,5 @@
 """Where an image lies on the network's canvas, for its pixels and its boxes alike."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import cv2
@@ -8,26 +7,11 @@ import numpy as np
 from jaxtyping import Float
 
 from detectors.data.images import Pixels
-from detectors.data.records import Example
 from detectors.structures import Canvas
 
 Boxes = Float[np.ndarray, "m 4"]
 
 GREY = 128
-
-
-def fit_scales(width: float, height: float, canvas: Canvas, resize: str) -> tuple[float, float]:
-    """The horizontal and vertical scale at which an image just fits the canvas."""
-    scales = canvas.width / width, canvas.height / height
-    return scales if resize == "stretch" else (min(scales),) * 2
-
-
-def box_sizes(examples: Sequence[Example], canvas: Canvas, resize: str) -> Float[np.ndarray, "m 2"]:
-    """Widths and heights of the boxes that are trained on, in canvas pixels."""
-    scales = [fit_scales(e.image.width, e.image.height, canvas, resize) for e in examples]
-    boxes = [example.boxes[~example.difficult] for example in examples]
-    corners = np.concatenate(boxes)
-    return (corners[:, 2:] - corners[:, :2]) * np.repeat(scales, list(map(len, boxes)), axis=0)
 
 
 @dataclass(frozen=True)
@@ -40,12 +24,11 @@ class Placement:
     corner: tuple[int, int]  # x, y
     flipped: bool = False
 
-    @classmethod
-    def centred(cls, width: int, height: int, canvas: Canvas, resize: str) -> "Placement":
-        scale_x, scale_y = fit_scales(width, height, canvas, resize)
-        size = (max(round(width * scale_x), 1), max(round(height * scale_y), 1))
-        corner = (canvas.width - size[0]) // 2, (canvas.height - size[1]) // 2
-        return cls(canvas, (width, height), size, corner)
+    @property
+    def window(self) -> np.ndarray:
+        """The part of the canvas that the image fills."""
+        corners = np.array([*self.corner, *np.add(self.corner, self.size)], np.float32)
+        return corners.clip(0, self.canvas * 2).astype(np.float32)
 
     def visible_part(self, pixels: Pixels) -> Pixels:
         """What the canvas shows of `pixels`, which hold the whole image at any resolution."""

@@ -19,6 +19,7 @@ class Example:
     boxes: Float[np.ndarray, "m 4"]  # x1, y1, x2, y2 in continuous pixels, each with an area
     labels: Int[np.ndarray, " m"]  # indices into the dataset's classes
     difficult: Bool[np.ndarray, " m"]  # or a crowd: neither trained on nor counted in a score
+    crowd: Bool[np.ndarray, " m"]  # nor is it background
 
 
 @dataclass(frozen=True)

@@ -56,6 +56,7 @@ def read_voc(path: Path) -> Dataset:
             np.array([box for _, box, _ in item.objects], np.float32).reshape(-1, 4),
             np.array([label_of[name] for name, _, _ in item.objects], np.int32),
             np.array([difficult for _, _, difficult in item.objects], bool),
+            np.zeros(len(item.objects), bool),
         )
         for item in splits["all"]
     }

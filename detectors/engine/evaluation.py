@@ -10,7 +10,7 @@ from PIL import Image
 
 from detectors import drawing, metrics
 from detectors.data.class_names import match_classes
-from detectors.data.placement import Placement
+from detectors.data.framing import Framing
 from detectors.data.records import Dataset, Example
 from detectors.data.splits import Split
 from detectors.engine.predictor import DISPLAY_SCORE, Predictor
@@ -54,9 +54,7 @@ def evaluate(model: Predictor, dataset: Dataset, split: Split) -> Evaluation:
     predictions = []
     for found in model.predict([example.image for example in split.examples], model.min_score):
         labels = translation[found.labels]
-        predictions.append(
-            Prediction(found.boxes, found.scores, labels, classes).select(labels >= 0)
-        )
+        predictions.append(found._replace(labels=labels, classes=classes).select(labels >= 0))
     truths = [metrics.Truth(e.boxes, e.labels, e.difficult) for e in split.examples]
     figures = metrics.score(truths, predictions, classes, count_from=DISPLAY_SCORE)
     figures["protocol"] = {
@@ -67,12 +65,13 @@ def evaluate(model: Predictor, dataset: Dataset, split: Split) -> Evaluation:
         and len(model.classes) == 80
         and any("val2017" in example.image.path.parts for example in split.examples),
         "step": model.step,
-        "canvas": str(model.detector.canvas),
+        "canvas": str(model.framing),
         "resize": model.resize,
         "precision": np.dtype(model.detector.dtype).name,
         "min_score": model.min_score,
         "nms_iou": model.nms_iou,
         "max_detections": model.max_detections,
+        "caps": {key: getattr(model.detector, key) for key in model.detector.CAPS},
         "classes_only_in_model": [model.classes[i] for i in np.flatnonzero(translation < 0)],
         "classes_only_in_data": [name for i, name in enumerate(classes) if i not in translation],
     } | figures["protocol"]
@@ -82,7 +81,7 @@ def evaluate(model: Predictor, dataset: Dataset, split: Split) -> Evaluation:
 
 def _draw(example: Example, found: Prediction) -> Image.Image:
     image = example.image
-    placement = Placement.centred(image.width, image.height, _PICTURE_SIZE, "letterbox")
+    placement = Framing(_PICTURE_SIZE).place(image.width, image.height)
     pixels = placement.on_canvas(
         placement.visible_part(image.read(placement.size[0] / image.width))
     )

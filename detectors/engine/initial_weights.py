@@ -9,7 +9,7 @@ from ml_collections import ConfigDict
 
 from detectors.console import say
 from detectors.data.class_names import match_classes, read_names
-from detectors.engine.loading import load
+from detectors.engine.loading import load, refuse_pickle
 from detectors.errors import UserError
 from detectors.models.detector import Arrays, Detector, Variables
 from detectors.weights import darknet, timm
@@ -55,8 +55,13 @@ def _read_detector(path: Path, detector: Detector, classes: Sequence[str]) -> Ar
     """Without the layers that are sized by the classes, if those are others."""
     if not path.exists():
         raise UserError(f"init.weights: there is no file or work folder {path}")
-    if path.is_dir():
+    refuse_pickle(path)
+    if path.is_dir() or path.suffix == ".safetensors":
         model = load(path)
+        for field in detector.CONVENTIONS:
+            ours = getattr(detector, field)
+            if (theirs := getattr(model.detector, field, ours)) != ours:
+                raise UserError(f"init.weights: {path} needs --config.model.{field}={theirs}")
         arrays, same_classes = flatten_dict(model.variables), model.classes == tuple(classes)
     else:
         trained = darknet.with_classes_of(path, detector)
@@ -80,17 +85,14 @@ def _read_detector(path: Path, detector: Detector, classes: Sequence[str]) -> Ar
 def _read_backbone(source: str, detector: Detector) -> Arrays:
     path = Path(source).expanduser()
     is_darknet = re.search(r"\.(weights|conv\.\d+)$", source)
-    if path.suffix in (".pth", ".pt", ".bin"):
-        raise UserError(
-            f"init.backbone: {path} is a pickle, which can run code. Use a .safetensors file."
-        )
+    refuse_pickle(path)
     if path.is_file():
-        is_timm = path.suffix == ".safetensors"
-        return timm.read_resnet(path) if is_timm else darknet.read_first_layers(path, detector)
+        read = timm.read_backbone if path.suffix == ".safetensors" else darknet.read_first_layers
+        return read(path, detector)
     if re.fullmatch(r"\w[\w.-]*/[\w.-]+", source) and not (
         is_darknet or path.suffix == ".safetensors"
     ):
-        return timm.read_resnet(timm.download(source))
+        return timm.read_backbone(timm.download(source), detector)
     origin = " (Darknet's are at https://pjreddie.com/darknet/yolo/)" if is_darknet else ""
     raise UserError(
         f"init.backbone: there is no file {path}. Give --config.init.backbone the path of one"

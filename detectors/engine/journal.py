@@ -21,13 +21,16 @@ from detectors.engine.step import StepLog
 from detectors.engine.workdir import Workdir
 from detectors.files import replacing
 from detectors.metrics import HEADLINE
+from detectors.models.detector import Detector
 from detectors.structures import Batch, Prediction
 
 _BATCH_PICTURES = 16
 
 
 @contextmanager
-def open_journal(workdir: Workdir, start: int, steps: int, batch_size: int) -> Iterator["Journal"]:
+def open_journal(
+    workdir: Workdir, detector: Detector, start: int, steps: int, batch_size: int
+) -> Iterator["Journal"]:
     """Entries after step `start` are dropped: the run is about to take those steps again."""
     workdir.pictures.mkdir(exist_ok=True)
     path = workdir.path / "metrics.jsonl"
@@ -44,12 +47,13 @@ def open_journal(workdir: Workdir, start: int, steps: int, batch_size: int) -> I
         progress_bar() as bar,
     ):
         bar.add_task("compiling", total=steps, completed=start)
-        yield Journal(workdir, steps, batch_size, file, board, bar)
+        yield Journal(workdir, detector, steps, batch_size, file, board, bar)
 
 
 @dataclass
 class Journal:
     workdir: Workdir
+    detector: Detector
     steps: int
     batch_size: int
     file: TextIO
@@ -57,6 +61,7 @@ class Journal:
     bar: Progress
     logs: list[StepLog] = field(default_factory=list)
     since: float = field(default_factory=time.perf_counter)
+    concern: str | None = None
 
     def add_step(self, step: int, log: StepLog, write: bool) -> None:
         """An entry is the mean of the steps since the last one."""
@@ -68,11 +73,15 @@ class Journal:
         steps_per_second = len(self.logs) / (time.perf_counter() - self.since)
         self.logs, self.since = [], time.perf_counter()
         loss, speed = sum(mean.terms.values()), steps_per_second * self.batch_size
+        diagnostics = {name: sum_ / size for name, (sum_, size) in mean.diagnostics.items() if size}
+        before, self.concern = self.concern, self.detector.concern(diagnostics)
+        if self.concern not in (None, before):
+            say(f"Warning: at step {step}, {self.concern}")
         self._write(
             step,
             {"loss": loss}
             | {f"loss/{name}": value for name, value in mean.terms.items()}
-            | {name: total / size for name, (total, size) in mean.diagnostics.items() if size}
+            | diagnostics
             | {"learning_rate": float(log.learning_rate), "gradient_norm": mean.gradient_norm}
             | {"images_per_second": speed},
         )
@@ -93,7 +102,7 @@ class Journal:
     def add_batch(self, step: int, batch: Batch, classes: Sequence[str]) -> None:
         pictures = []
         for pixels, boxes, labels, valid in zip(
-            *(np.asarray(x[:_BATCH_PICTURES]) for x in batch), strict=True
+            *(np.asarray(x[:_BATCH_PICTURES]) for x in batch[:4]), strict=True
         ):
             truth = Prediction(boxes, np.ones(len(boxes)), labels, tuple(classes)).select(valid)
             pictures.append(drawing.draw(pixels, truth, scores=False))

@@ -1,6 +1,7 @@
-"""Opens a trained model: a work folder of ours, or Darknet's files."""
+"""Opens a trained model: a work folder, a safetensors file, or Darknet's files."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from flax.traverse_util import unflatten_dict
@@ -14,7 +15,9 @@ from detectors.engine.workdir import Workdir
 from detectors.errors import UserError
 from detectors.models.darknet import OPENCV_EPSILON, DarknetModel, blueprint, read_cfg
 from detectors.models.official import OFFICIAL
-from detectors.weights import darknet
+from detectors.weights import darknet, torchvision
+from detectors.weights.bundle import METADATA_KEY, Bundle
+from detectors.weights.torch_names import read_safetensors
 
 AnyPath = str | os.PathLike[str]
 
@@ -25,23 +28,67 @@ def load(
     names: AnyPath | None = None,
     epsilon: float | None = None,
 ) -> Predictor:
-    """Takes a work folder, its `checkpoints/best` or `checkpoints/latest`, or a Darknet `.weights`.
+    """Takes a work folder, its `checkpoints/best`, a `.safetensors` or a Darknet `.weights`.
 
-    The other arguments are for Darknet: a cfg file or a shipped name such as `yolov3`, a file of
-    class names, and batch norm's epsilon. Both files are looked for beside the weights.
+    The other arguments are for other programs' weights: Darknet's cfg file or a shipped name such
+    as `yolov3`, a file of class names, and batch norm's epsilon. Both files are looked for beside
+    the weights.
     """
     path = Path(model).expanduser()
     if not path.exists():
         raise UserError(f"{path}: no such file or folder")
+    refuse_pickle(path)
+    if path.is_file() and path.suffix == ".safetensors" and cfg is None:
+        return _load_safetensors(path, names, epsilon)
     if path.is_file():
         if path.suffix != ".weights" and cfg is None:
-            raise UserError(f"{path}: expected a work folder or a Darknet .weights")
+            raise UserError(f"{path}: expected a work folder, a .safetensors or a Darknet .weights")
         return _load_darknet(
             path, str(cfg or path), names, OPENCV_EPSILON if epsilon is None else epsilon
         )
     if (cfg, names, epsilon) != (None, None, None):
         raise UserError(f"{path} is a folder; cfg, names and epsilon are for a Darknet .weights")
     return _load_run(path)
+
+
+def refuse_pickle(path: Path) -> None:
+    if path.suffix in (".pth", ".pt", ".bin") and not path.is_dir():
+        raise UserError(
+            f"{path} is a pickle, which can run code. Use a .safetensors file: "
+            "docs/detectors.md has the line that converts one."
+        )
+
+
+def _load_safetensors(path: Path, names: AnyPath | None, epsilon: float | None) -> Predictor:
+    tensors, metadata = read_safetensors(path)
+    try:
+        if METADATA_KEY not in metadata:
+            bundle = torchvision.as_bundle(tensors, epsilon)
+            bundle = replace(bundle, classes=_torchvision_names(path, names, bundle.classes))
+        elif (names, epsilon) == (None, None):
+            bundle = Bundle.of(tensors, metadata)
+        else:
+            raise UserError("it brings its own names and epsilon")
+        return Predictor.unbundled(bundle)
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from error
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise UserError(f"{path} is damaged or incomplete: {error!r}") from error
+
+
+def _torchvision_names(
+    path: Path, names: AnyPath | None, numbers: tuple[str, ...]
+) -> tuple[str, ...]:
+    file = Path(names).expanduser() if names else path.with_suffix(".names")
+    if names or file.exists():
+        classes = class_names.read_names(file)
+        if len(classes) - len(numbers) not in (0, 1):  # torchvision's lists name the background
+            raise UserError(f"it has {len(numbers)} classes, and {file} {len(classes)} names")
+        return classes[-len(numbers) :]
+    if len(numbers) == torchvision.COCO_OUTPUTS:
+        return class_names.COCO_BY_ID
+    say(f"Warning: {path} names no classes. Give --names, or they are numbered.")
+    return numbers
 
 
 def _load_run(path: Path) -> Predictor:

@@ -9,9 +9,9 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from detectors.console import say
-from detectors.data.placement import box_sizes
 from detectors.data.records import Dataset
 from detectors.data.splits import HELD_OUT, Split, training_splits
+from detectors.engine.predictor import framing_for
 from detectors.engine.workdir import RunRecord, Workdir
 from detectors.errors import UserError
 from detectors.models.detector import build_detector
@@ -86,18 +86,16 @@ def _new_record(config: ConfigDict, dataset: Dataset, train: Split, val: Split) 
     data = config.data
     canvas = data.image_size and Canvas(data.image_size, data.image_height or data.image_size)
     detector = build_detector(fields, len(dataset.classes), np.float32, canvas)
-    canvas, multiple = detector.canvas, detector.canvas_multiple
-    if multiple is None and data.multi_scale:
+    if detector.canvas_multiple is None and data.multi_scale:
         raise UserError("data.multi_scale must be false: this model's layers fit only one canvas")
-    if multiple and (canvas.width % multiple or canvas.height % multiple):
-        raise UserError(f"data.image_size must be a multiple of {multiple}, not {canvas}")
-    fitted = detector.fitted_to(box_sizes(train.examples, canvas, data.resize), data.seed)
+    framing = framing_for(detector, data.resize, data.long_side_ratio)
+    fitted = detector.fitted_to(framing.box_sizes(train.examples), data.seed)
     most_objects = max(len(example.boxes) for example in train.examples)
     return RunRecord(
         config=config.to_dict(),
         classes=list(dataset.classes),
         model=fields | {key: getattr(fitted, key) for key in fields if key != "name"},
-        canvas=canvas,
+        canvas=detector.canvas,
         steps=_steps(config.train, len(train.examples)),
         max_detections=config.detect.max_detections or max(100, 2 * most_objects),
         splits={"train": train.name, "val": val.name},

@@ -11,6 +11,7 @@ from rich.table import Table
 
 from detectors.console import console, say
 from detectors.files import replacing
+from detectors.metrics import proposals
 from detectors.metrics.coco import MAX_DETECTIONS, corner_and_size
 from detectors.structures import Prediction
 
@@ -69,6 +70,9 @@ def say_scores(metrics: Mapping[str, Any]) -> None:
             headline=headline(metrics), when=when, cap=MAX_DETECTIONS, **protocol
         )
     )
+    if recalls := metrics.get("proposal_recall"):
+        listed = ", ".join(f"{count}: {recall:.3f}" for count, recall in recalls.items())
+        say(f"Recall at IoU {proposals.IOU}, by proposals per image: {listed}")
     if protocol["classes_only_in_data"]:
         say(f"Unknown to the model, and scored 0: {', '.join(protocol['classes_only_in_data'])}")
     if protocol["classes_only_in_model"]:

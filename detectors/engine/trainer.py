@@ -17,7 +17,7 @@ from detectors.console import say, say_problems
 from detectors.data.augment import Augmentation
 from detectors.data.formats import read_dataset
 from detectors.data.images import check_decodable
-from detectors.data.pipeline import TrainingBatches, scaled_canvases
+from detectors.data.pipeline import TrainingBatches
 from detectors.data.shapes import write_shapes
 from detectors.engine import devices
 from detectors.engine.evaluation import Evaluation, evaluate
@@ -26,7 +26,7 @@ from detectors.engine.journal import Journal, open_journal
 from detectors.engine.loading import load
 from detectors.engine.optimizer import Hyper, Optimizer
 from detectors.engine.plan import Plan, plan_run
-from detectors.engine.predictor import Predictor
+from detectors.engine.predictor import Predictor, framing_for
 from detectors.engine.results import say_scores
 from detectors.engine.signals import Stopped, deferred_signals
 from detectors.engine.step import StepLog, TrainState, compiled_step
@@ -69,15 +69,14 @@ class _Run:
         self.optimizer = Optimizer(config.optimizer.name, config.optimizer.schedule)
 
         data, train = config.data, config.train
-        canvases, multiple = [self.detector.canvas], self.detector.canvas_multiple
-        if data.multi_scale and multiple:
-            canvases = scaled_canvases(self.detector.canvas, data.multi_scale_range, multiple)
+        framing = framing_for(self.detector, data.resize, data.long_side_ratio)
+        framings = framing.rescaled(data.multi_scale_range) if data.multi_scale else [framing]
         augmentation = Augmentation(**data.augment)
         self.batches = TrainingBatches(
-            plan.train.examples, train.batch_size, canvases, data.resize, augmentation, config.seed
+            plan.train.examples, train.batch_size, framings, augmentation, config.seed
         )
         fitting = train.images_per_pass or devices.images_that_fit(
-            max(canvases), self.detector.dtype
+            framings[-1].largest, self.detector.dtype
         )
         self.layout = devices.Layout.plan(train.batch_size, train.micro_batch, fitting)
 
@@ -97,7 +96,9 @@ class _Run:
         """Trains to the end, and scores the weights that `load` gives for the work folder."""
         if not self._finished:
             batch_size = self.config.train.batch_size
-            with open_journal(self.workdir, self.step, self.steps, batch_size) as journal:
+            with open_journal(
+                self.workdir, self.detector, self.step, self.steps, batch_size
+            ) as journal:
                 self._train(journal)
         if self.step < self.steps:
             say(f"Stopped early: the best score was at step {self.workdir.best.step}")

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from detectors.errors import UserError
-from detectors.metrics import coco, voc
+from detectors.metrics import coco, proposals, voc
 from detectors.metrics.truth import Truth
 from detectors.structures import Prediction
 
@@ -40,9 +40,11 @@ def score(
 
     present = [figures for figures in per_class.values() if figures["objects"]]
     tp, fp, objects = (sum(f[key] for f in per_class.values()) for key in ("tp", "fp", "objects"))
+    proposed = [found.proposals for found in predictions if found.proposals is not None]
     return {
         **{key: float(np.mean([figures[key] for figures in present])) for key in HEADLINE},
         **_counts(tp, tp + fp, objects),
+        **({"proposal_recall": proposals.proposal_recall(truths, proposed)} if proposed else {}),
         "per_class": per_class,
         "protocol": {
             "images": len(truths),

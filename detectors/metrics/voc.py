@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from detectors.boxes import overlaps
 from detectors.metrics.truth import Truth
 from detectors.structures import Prediction
 
@@ -62,21 +63,10 @@ def _match(truth: Truth, found: Prediction, iou: float) -> tuple[np.ndarray, np.
     hits = np.zeros(len(found.scores), bool)
     if len(truth.boxes) == 0:
         return hits, ~hits
-    overlaps = _overlaps(found.boxes, truth.boxes) * (found.labels[:, None] == truth.labels)
-    nearest, close = overlaps.argmax(axis=1), overlaps.max(axis=1) > iou
+    ious = overlaps(found.boxes, truth.boxes) * (found.labels[:, None] == truth.labels)
+    nearest, close = ious.argmax(axis=1), ious.max(axis=1) > iou
     order = np.argsort(-found.scores, kind="stable")
     claims = order[close[order]]
     _, first_claims = np.unique(nearest[claims], return_index=True)
     hits[claims[first_claims]] = True
     return hits, ~(close & truth.ignored[nearest])
-
-
-def _overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    # In float64 like the official scorer, and in NumPy, where a new shape costs no compilation.
-    a, b = first.astype(float)[:, None], second.astype(float)[None]
-    sides = np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])
-    shared = sides.clip(0).prod(axis=-1)
-    union = (
-        (a[..., 2:] - a[..., :2]).prod(axis=-1) + (b[..., 2:] - b[..., :2]).prod(axis=-1) - shared
-    )
-    return shared / np.where(union > 0, union, 1)

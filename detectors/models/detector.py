@@ -2,22 +2,48 @@
 
 import dataclasses
 import pkgutil
-from collections.abc import Mapping
-from typing import Any, NamedTuple, Self
+from collections.abc import Collection, Mapping
+from typing import Any, ClassVar, NamedTuple, Self
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike, DTypeLike
-from jaxtyping import Array, Float, UInt8
+from jaxtyping import Array, Bool, Float, Int, UInt8
 
-from detectors.errors import UserError
+from detectors import ops
+from detectors.errors import UserError, suggest
 from detectors.structures import Batch, Canvas, Detections
 
 Images = UInt8[Array, "n h w 3"]
+Windows = Float[Array, "n 4"]  # the part of the canvas that each image fills
 Variables = dict[str, Any]
 Arrays = dict[tuple[str, ...], np.ndarray]  # variables by path, the collection first
+
+
+_CROWD_COVERAGE = 0.5
+
+
+class Objects(NamedTuple):
+    """A batch's objects with zeros in the padding. Under `vmap`, one image's."""
+
+    boxes: Float[Array, "*n m 4"]
+    labels: Int[Array, "*n m"]
+    valid: Bool[Array, "*n m"]
+    crowds: Float[Array, "*n m 4"]
+
+    @classmethod
+    def of(cls, batch: Batch) -> "Objects":
+        boxes, crowds = (
+            jnp.where(mask[..., None], batch.boxes, 0) for mask in (batch.valid, batch.crowd)
+        )
+        return cls(boxes, jnp.where(batch.valid, batch.labels, 0), batch.valid, crowds)
+
+    def in_crowd(self, boxes: Float[Array, "a 4"]) -> Bool[Array, " a"]:
+        """Which boxes lie mostly in a crowd, and so must not be trained as background."""
+        shares = ops.coverage(boxes, self.crowds[:, None])
+        return shares.max(axis=0, initial=0) > _CROWD_COVERAGE
 
 
 class Mean(NamedTuple):
@@ -47,6 +73,11 @@ class Detector(nn.Module):
     dtype: DTypeLike = jnp.float32
     canvas: Canvas = Canvas(416, 416)
 
+    # Fields that change what trained weights mean, and not their shapes.
+    CONVENTIONS: ClassVar[tuple[str, ...]] = ()
+    # Fields that limit the candidates of `detect`. They are recorded with every score.
+    CAPS: ClassVar[tuple[str, ...]] = ()
+
     @property
     def canvas_multiple(self) -> int | None:
         """What the sides of any canvas must be a multiple of, or None if only `canvas` fits."""
@@ -71,6 +102,36 @@ class Detector(nn.Module):
     ) -> Detections:
         raise NotImplementedError
 
+    def detect_in(
+        self,
+        images: Images,
+        windows: Windows,
+        min_score: ArrayLike,
+        nms_iou: ArrayLike,
+        max_detections: int,
+    ) -> Detections:
+        """`detect`, for a detector that wants to know which part of the canvas is padding."""
+        return self.detect(images, min_score, nms_iou, max_detections)
+
+    @nn.nowrap
+    def concern(self, diagnostics: Mapping[str, float]) -> str | None:
+        """A warning for the user, if the means of recent steps call for one."""
+        return None
+
+    @nn.nowrap
+    def check_choice(self, field: str, choices: Collection[Any]) -> None:
+        if (value := getattr(self, field)) not in choices:
+            hint = suggest(str(value), map(str, choices))
+            raise UserError(f"model.{field}: there is no {value!r}. {hint}")
+
+    @nn.nowrap
+    def check_positive(self, *fields: str) -> None:
+        """Each is a number or a list of numbers."""
+        for field in fields:
+            values = np.asarray(getattr(self, field))
+            if values.dtype.kind not in "iuf" or not np.all((values > 0) & np.isfinite(values)):
+                raise UserError(f"model.{field} must be above 0, not {getattr(self, field)!r}")
+
     @nn.nowrap
     def fitted_to(self, box_sizes: Float[np.ndarray, "m 2"], seed: int) -> Self:
         """This detector with the fields filled in that come from the training boxes, if any."""
@@ -90,6 +151,12 @@ class Detector(nn.Module):
         return jax.ShapeDtypeStruct((1, self.canvas.height, self.canvas.width, 3), jnp.uint8)
 
 
+def whole(images: Images) -> Windows:
+    """The windows of images that fill their canvas."""
+    n, height, width, _ = images.shape
+    return jnp.tile(jnp.asarray([0, 0, width, height], jnp.float32), (n, 1))
+
+
 def build_detector(
     fields: Mapping[str, Any], num_classes: int, dtype: DTypeLike, canvas: Canvas | None = None
 ) -> Detector:
@@ -101,5 +168,7 @@ def build_detector(
         raise UserError(f"model.name: cannot import {name}: {error}") from error
     if not (isinstance(detector_class, type) and issubclass(detector_class, Detector)):
         raise UserError(f"model.name: {name} is not a Detector")
+    # JSON has no tuples, and a module must be hashable.
+    fields = {key: tuple(x) if isinstance(x, list) else x for key, x in fields.items()}
     fields |= {"canvas": canvas} if canvas else {}
     return detector_class(num_classes=num_classes, dtype=dtype, **fields)

@@ -63,4 +63,4 @@ class YoloV3(NamedYolo):
         shape = (len(self.anchors) // self.num_levels, 5 + self.num_classes)
         if self.backbone == "tiny":
             return TinyHead(shape, self.head_width, name="head")(maps)
-        return Head(shape, self.head_width, self.spp, name="head")(maps)
+        return Head(shape, self.head_width, self.spp, name="head")(maps[-3:])

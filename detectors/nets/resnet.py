@@ -1,33 +1,32 @@
 """ResNet as timm and torchvision build it, with a bottleneck's stride in its 3x3 convolution."""
 
 import flax.linen as nn
-import jax.numpy as jnp
 
 from detectors import ops
+from detectors.nets.imagenet import standardised
 from detectors.nets.layers import ConvBlock, Map, scaled
 
-_IMAGENET_MEAN = (0.485, 0.456, 0.406)
-_IMAGENET_STD = (0.229, 0.224, 0.225)
 _BLOCKS_PER_STAGE = {18: (2, 2, 2, 2), 50: (3, 4, 6, 3)}
 
 
 class ResNet(nn.Module):
-    """Takes RGB in [0, 1] and returns maps at strides 8, 16 and 32."""
-
     depth: int
     width: float = 1.0
 
     @nn.compact
-    def __call__(self, x: Map) -> list[Map]:
-        x = ((x - jnp.asarray(_IMAGENET_MEAN)) / jnp.asarray(_IMAGENET_STD)).astype(x.dtype)
-        x = ConvBlock(scaled(64, self.width), 7, stride=2, activation="relu", name="stem")(x)
-        x = ops.max_pool(x, 3, 2)
-        maps = []
-        for stage, blocks in enumerate(_BLOCKS_PER_STAGE[self.depth], start=1):
-            features, stride = scaled(32 << stage, self.width), 1 if stage == 1 else 2
-            x = _Stage(features, blocks, stride, self.depth >= 50, name=f"stage{stage}")(x)
-            maps.append(x)
-        return maps[-3:]
+    def __call__(self, x: Map, stages: int = 4) -> list[Map]:
+        """Takes RGB in [0, 1] and returns each stage's map, at strides 4, 8, 16 and 32."""
+        stem = ConvBlock(scaled(64, self.width), 7, stride=2, activation="relu", name="stem")
+        maps = [ops.max_pool(stem(standardised(x)), 3, 2)]
+        for number in range(1, stages + 1):
+            maps.append(self.stage(maps[-1], number))
+        return maps[1:]
+
+    @nn.compact
+    def stage(self, x: Map, number: int) -> Map:
+        features, blocks = scaled(32 << number, self.width), _BLOCKS_PER_STAGE[self.depth]
+        stride, bottleneck = 1 if number == 1 else 2, self.depth >= 50
+        return _Stage(features, blocks[number - 1], stride, bottleneck, name=f"stage{number}")(x)
 
 
 class _Stage(nn.Module):

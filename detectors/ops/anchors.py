@@ -16,8 +16,11 @@ def anchor_sizes(scales: Sequence[float], ratios: Sequence[float]) -> Float[Arra
 
 
 def anchor_grid(
-    sizes: Float[ArrayLike, "a 2"], rows: int, columns: int, stride: float, offset: float = 0.5
+    sizes: Float[ArrayLike, "a 2"], rows: int, columns: int, stride: ArrayLike, offset: float = 0.5
 ) -> Float[Array, "rows columns a 4"]:
-    """Every size, centred `offset` cells from the top left corner of every cell."""
+    """Every size, centred `offset` cells from the top left corner of every cell.
+
+    `stride` is one number, or one across and one down.
+    """
     cells = jnp.stack(jnp.meshgrid(jnp.arange(columns), jnp.arange(rows)), axis=-1)
     return from_centres((cells[:, :, None] + offset) * stride, jnp.asarray(sizes, jnp.float32))

@@ -30,6 +30,16 @@ def area(boxes: Boxes) -> Values:
     return _area(*_corners(boxes))
 
 
+def clip(boxes: Boxes, window: Boxes) -> Boxes:
+    """The part of each box that lies in `window`."""
+    return jnp.clip(boxes, jnp.tile(window[..., :2], 2), jnp.tile(window[..., 2:], 2))
+
+
+def coverage(a: Boxes, b: Boxes) -> Values:
+    """The share of `a` that lies in `b`: COCO's overlap with a crowd."""
+    return _ratio(_intersection_and_union(a, b)[0], area(a))
+
+
 def iou(a: Boxes, b: Boxes) -> Values:
     """Intersection over union; zero where the union is empty."""
     return _ratio(*_intersection_and_union(a, b))

@@ -1,4 +1,4 @@
-"""R-CNN's box regression code: centre offsets in reference sizes, and log size ratios."""
+"""R-CNN's box regression: centre offsets in reference sizes, log size ratios, and their loss."""
 
 import math
 
@@ -36,3 +36,9 @@ def decode_boxes(
     centres, sizes = centres_and_sizes(references)
     growth = jnp.exp(jnp.minimum(log_ratios, max_log_ratio))
     return from_centres(centres + offsets * sizes, sizes * growth)
+
+
+def smooth_l1(errors: Float[Array, "..."], knee: float | Array = 1.0) -> Float[Array, "..."]:
+    """Quadratic below `knee` and linear above it. With a knee of 0 it is the plain L1."""
+    size = jnp.abs(errors)
+    return jnp.where(size < knee, size**2 / (2 * jnp.maximum(knee, MIN_SIDE)), size - knee / 2)

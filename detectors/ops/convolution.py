@@ -44,6 +44,10 @@ def conv(
     if size != other_side or x.shape[-1] % group_channels:
         raise ValueError(f"a kernel of shape {kernel.shape} does not fit inputs of shape {x.shape}")
     pad = size // 2 * dilation if padding is None else padding
+    if algorithm is None and (x.shape[1:], pad, dilation) == (kernel.shape[:3], 0, 1):
+        # One window: a dense layer.
+        dense = kernel.reshape(-1, kernel.shape[-1]).astype(x.dtype)
+        return (x.reshape(len(x), len(dense)) @ dense)[:, None, None]
     geometry = _Geometry(stride, ((pad, pad), (pad, pad)), dilation, x.shape[-1] // group_channels)
     candidates = _candidates(x, kernel, geometry)
     if algorithm is None:
@@ -58,7 +62,7 @@ def _candidates(x: Array, kernel: Array, geometry: _Geometry) -> list[Algorithm]
     n, height, width, channels = x.shape
     size, pixels = len(kernel), n * height * width
     if geometry.dilation > 1:
-        return ["xla"]
+        return ["matmul", "xla"] if geometry.groups == 1 else ["xla"]
     if geometry.groups > 1:
         return ["depthwise", "xla"] if geometry.groups == channels == kernel.shape[-1] else ["xla"]
     # A large kernel's patches are costly, so they are built only where gradients need them.
@@ -106,7 +110,7 @@ def _xla(x: Array, kernel: Array, geometry: _Geometry) -> Array:
 
 
 def _matmul(x: Array, kernel: Array, geometry: _Geometry) -> Array:
-    taps = window_taps(x, len(kernel), geometry.stride, geometry.padding)
+    taps = window_taps(x, len(kernel), geometry.stride, geometry.padding, 0, geometry.dilation)
     patches = jnp.concatenate(taps, axis=-1)
     depth = patches.shape[-1]
     y = patches.reshape(-1, depth) @ kernel.reshape(depth, -1)

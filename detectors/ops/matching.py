@@ -5,6 +5,7 @@ Axes: a anchors, m object rows, of which `valid` marks the real ones. Other rows
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
@@ -22,8 +23,8 @@ class Matches(NamedTuple):
 def match_by_overlap(
     overlaps: Float[Array, "m a"],
     valid: Bool[Array, " m"],
-    positive_from: float,
-    negative_below: float,
+    positive_from: float | Array,
+    negative_below: float | Array,
     keep_best: bool = False,
 ) -> Matches:
     """Labels anchors by their highest overlap. Of equal objects, the first wins.
@@ -41,6 +42,38 @@ def match_by_overlap(
         is_best = (overlaps == overlaps.max(axis=1, keepdims=True)) & (overlaps > 0)
         positive |= is_best.any(axis=0)
     return Matches(overlaps.argmax(axis=0), positive, (highest < negative_below) & ~positive)
+
+
+def match_greedily(
+    overlaps: Float[Array, "m a"], valid: Bool[Array, " m"], threshold: float | Array
+) -> Matches:
+    """SSD's two steps: each object gets an anchor of its own, then the rest go by `threshold`.
+
+    The first step pairs the highest overlap that is left, again and again. Pairs that are each
+    other's best cannot disturb one another, so a round settles all of them at once.
+    """
+
+    def settle(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        owners, waiting, _ = state
+        free = jnp.where(waiting[:, None] & (owners < 0), overlaps, 0)
+        wanted = free.argmax(axis=1)
+        waiting &= free.max(axis=1) > 0
+        mutual = waiting & (free[:, wanted].argmax(axis=0) == jnp.arange(len(valid)))
+        owners = jnp.maximum(owners, last_claims(wanted, mutual, len(owners)))
+        return owners, waiting & ~mutual, mutual.any()
+
+    rest = match_by_overlap(overlaps, valid, threshold, threshold)
+    if not len(valid):
+        return rest
+    owners, _, _ = jax.lax.while_loop(
+        lambda state: state[1].any() & state[2],
+        settle,
+        (jnp.full_like(rest.row, -1), valid, jnp.bool(True)),
+    )
+    owned = owners >= 0
+    return Matches(
+        jnp.where(owned, owners, rest.row), rest.positive | owned, rest.negative & ~owned
+    )
 
 
 def match_by_shape(sizes: Float[Array, "m 2"], anchors: Float[Array, "a 2"]) -> Int[Array, " m"]:

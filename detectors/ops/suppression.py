@@ -50,18 +50,22 @@ def nms(
 
 @partial(jax.jit, static_argnames="max_outputs")
 def multiclass_nms(
-    boxes: Float[Array, "n 4"],
+    boxes: Float[Array, "n 4"] | Float[Array, "n c 4"],
     scores: Float[Array, "n c"],
     max_outputs: int = 100,
     iou_threshold: float | Array = 0.45,
     valid: Bool[Array, "n c"] | None = None,
 ) -> tuple[Int[Array, " k"], Int[Array, " k"], Bool[Array, " k"]]:
-    """`nms` over every pair of box and class: box indices, classes and the mask of filled slots."""
+    """`nms` over every pair of box and class: box indices, classes and the mask of filled slots.
+
+    The classes share a box, or each has its own.
+    """
     num_classes = scores.shape[1]
+    sharing = num_classes if boxes.ndim == 2 else 1
     pairs, kept = _suppress(
         scores.ravel(),
         None if valid is None else valid.ravel(),
-        lambda pairs: (boxes[pairs // num_classes], pairs % num_classes),
+        lambda pairs: (boxes.reshape(-1, 4)[pairs // sharing], pairs % num_classes),
         max_outputs,
         iou_threshold,
     )

@@ -20,11 +20,20 @@ def output_size(length: int, size: int, stride: int, padding: tuple[int, int]) -
 
 
 def window_taps(
-    x: Float[Array, "n h w c"], size: int, stride: int, padding: Padding, fill: float = 0.0
+    x: Float[Array, "n h w c"],
+    size: int,
+    stride: int,
+    padding: Padding,
+    fill: float = 0.0,
+    dilation: int = 1,
 ) -> list[Float[Array, "n h_out w_out c"]]:
     """For each position in a square window, row by row, its value in every window."""
-    rows = _taps_along(x, 1, size, stride, padding[0], fill)
-    return [tap for row in rows for tap in _taps_along(row, 2, size, stride, padding[1], fill)]
+    reach = (size - 1) * dilation + 1
+    return [
+        tap
+        for row in _taps_along(x, 1, reach, stride, padding[0], fill)[::dilation]
+        for tap in _taps_along(row, 2, reach, stride, padding[1], fill)[::dilation]
+    ]
 
 
 def stacked_taps(

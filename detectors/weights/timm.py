@@ -1,29 +1,22 @@
-"""ResNet weights under the names of timm and torchvision, from a file or the Hugging Face hub."""
+"""ImageNet weights under the names of timm and torchvision, from a file or the Hugging Face hub."""
 
-import re
 from pathlib import Path
 
 import numpy as np
-from safetensors import SafetensorError
-from safetensors.numpy import load_file
+from flax.traverse_util import flatten_dict
 
 from detectors.errors import UserError
-from detectors.models.detector import Arrays
+from detectors.models.detector import Arrays, Detector
+from detectors.weights.torch_names import RESNET, VGG, as_variables, read_safetensors
 
-_LAYER_NAMES = (
-    (r"^conv1\.", "stem."),
-    (r"^bn1\.", "stem.norm."),
-    (r"^layer(\d)\.(\d+)\.", r"stage\1.block\2."),
-    (r"\.bn(\d)\.", r".conv\1.norm."),
-    (r"\.downsample\.0\.", ".shortcut."),
-    (r"\.downsample\.1\.", ".shortcut.norm."),
+_CLASSIFIERS = ("fc.", "head.fc.", "classifier.6.")
+_RENAMES = (
+    (r"^(pre_logits\.fc1|classifier\.0)", "fc6"),
+    (r"^(pre_logits\.fc2|classifier\.3)", "fc7"),
+    (r"^", "backbone."),
+    *RESNET,
+    *VGG,
 )
-_NORM_ARRAYS = {
-    "weight": ("params", "scale"),
-    "bias": ("params", "bias"),
-    "running_mean": ("batch_stats", "mean"),
-    "running_var": ("batch_stats", "variance"),
-}
 
 
 def download(name: str) -> Path:
@@ -39,22 +32,21 @@ def download(name: str) -> Path:
         ) from error
 
 
-def read_resnet(path: Path) -> Arrays:
-    """Everything but the classifier, as variables of a module named `backbone`."""
-    try:
-        tensors = load_file(path)
-    except SafetensorError as error:
-        raise UserError(f"{path}: not a safetensors file ({error})") from error
-    arrays: Arrays = {}
-    for key, tensor in tensors.items():
-        if key.startswith("fc.") or key.endswith("num_batches_tracked"):
-            continue
-        for theirs, ours in _LAYER_NAMES:
-            key = re.sub(theirs, ours, key)
-        *layer, name = key.split(".")
-        if tensor.ndim == 4:
-            collection, name, tensor = "params", "kernel", tensor.transpose(2, 3, 1, 0)
-        else:
-            collection, name = _NORM_ARRAYS.get(name, ("params", name))
-        arrays[collection, "backbone", *layer, name] = tensor.astype(np.float32)
+def read_backbone(path: Path, detector: Detector) -> Arrays:
+    """A ResNet or VGG16 without its classifier, as variables of the detector's `backbone`."""
+    tensors, _ = read_safetensors(path)
+    tensors = {key: x for key, x in tensors.items() if not key.startswith(_CLASSIFIERS)}
+    arrays, wanted = as_variables(tensors, _RENAMES), flatten_dict(detector.variable_shapes())
+    for key in [key for key in arrays if key[2] in ("fc6", "fc7")]:
+        dense = arrays.pop(key)
+        if key in wanted:
+            arrays[key] = _subsampled(dense, wanted[key].shape)
     return arrays
+
+
+def _subsampled(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """As SSD thins fc6 and fc7: taps 0, 3 and 6 of the seven, and every fourth channel."""
+    steps = (
+        max((old - 1) // max(new - 1, 1), 1) for old, new in zip(array.shape, shape, strict=True)
+    )
+    return array[tuple(slice(0, new * step, step) for new, step in zip(shape, steps, strict=True))]

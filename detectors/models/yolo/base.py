@@ -3,7 +3,7 @@
 Axes: n images, p predictors, m object rows, c classes.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import flax.linen as nn
@@ -11,11 +11,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float
 
 from detectors import ops
-from detectors.errors import UserError, suggest
-from detectors.models.detector import Detector, Images, Losses, Mean
+from detectors.errors import UserError
+from detectors.models.detector import Detector, Images, Losses, Mean, Objects
 from detectors.models.priors import cluster_sizes
 from detectors.nets import cfg_text
 from detectors.nets.cfg_layers import write_layers
@@ -25,7 +25,6 @@ from detectors.structures import Batch, Canvas, Detections
 
 Anchors = tuple[tuple[float, float], ...]  # widths and heights
 Hyper = Mapping[str, Any]
-Objects = tuple[Float[Array, "m 4"], Int[Array, " m"], Bool[Array, " m"]]  # boxes, labels, valid
 
 
 class OutputLayer:
@@ -57,7 +56,7 @@ class OutputLayer:
     def loss(self, maps: Sequence[Map], batch: Batch, step: Array, hyper: Hyper) -> Losses:
         """As in Darknet, terms are summed within an image and averaged over images."""
         hyper, canvas = {**self.hyper, **hyper}, _canvas_of(batch.images)
-        objects = jnp.where(batch.valid[..., None], batch.boxes, 0), batch.labels, batch.valid
+        objects = Objects.of(batch)
         each = jax.vmap(lambda maps, objects: self.errors(maps, canvas, objects, step, hyper))
         sums, iou = jax.tree.map(jnp.sum, each([x.astype(jnp.float32) for x in maps], objects))
         terms = {term: Mean(hyper[term] * sums[term], len(batch.images)) for term in self.TERMS}
@@ -112,14 +111,8 @@ class NamedYolo(Yolo):
     def paper_anchors(self) -> Anchors:
         raise NotImplementedError
 
-    @nn.nowrap
-    def check_choice(self, field: str, choices: Collection[str]) -> None:
-        if (value := getattr(self, field)) not in choices:
-            raise UserError(f"model.{field}: there is no {value!r}. {suggest(str(value), choices)}")
-
     def __post_init__(self) -> None:
-        if min(self.width, self.head_width) <= 0:
-            raise UserError("model.width and model.head_width must be above 0")
+        self.check_positive("width", "head_width")
         if isinstance(self.anchors, str) and self.anchors == "paper":
             self.anchors = self.paper_anchors()
         elif isinstance(self.anchors, str) and self.anchors == "none":

@@ -15,8 +15,8 @@ from optax import l2_loss as half_squared
 
 from detectors import ops
 from detectors.errors import UserError
-from detectors.models.detector import Mean
-from detectors.models.yolo.base import Anchors, Hyper, Objects, OutputLayer
+from detectors.models.detector import Mean, Objects
+from detectors.models.yolo.base import Anchors, Hyper, OutputLayer
 from detectors.models.yolo.grid import MAX_LOG_SIZE, locate
 from detectors.nets.cfg_text import Entry, Section
 from detectors.structures import Canvas
@@ -63,7 +63,7 @@ class DetectionLayer(OutputLayer):
         self, maps: Sequence[Array], canvas: Canvas, objects: Objects, step: Array, hyper: Hyper
     ) -> tuple[dict[str, Array], Mean]:
         classes, confidences, codes = self._split(maps, canvas)
-        boxes, labels, valid = objects
+        boxes, labels, valid, _ = objects
         centres, sizes = ops.centres_and_sizes(boxes)
         cells, positions = locate(centres, canvas, jnp.full(2, self.side))
         # A cell answers for one object.
@@ -79,6 +79,9 @@ class DetectionLayer(OutputLayer):
         best = jnp.where(iou.max(axis=-1) > 0, iou.argmax(axis=-1), nearest)
         responsible = occupied & (best[:, None] == jnp.arange(self.boxes_per_cell))
 
+        in_crowd = objects.in_crowd(self.candidates(jax.lax.stop_gradient(maps), canvas)[0])
+        background = ~responsible & ~in_crowd.reshape(responsible.shape)
+
         box = half_squared(codes - targets)
         confidence = jnp.where(hyper["rescore"], iou, 1)
         one_hot = jax.nn.one_hot(labels[owners], self.num_classes)
@@ -86,7 +89,7 @@ class DetectionLayer(OutputLayer):
             "box_centre": jnp.sum(box[..., :2], where=responsible[..., None]),
             "box_size": jnp.sum(box[..., 2:], where=responsible[..., None]),
             "object": jnp.sum(half_squared(confidences, confidence), where=responsible),
-            "no_object": jnp.sum(half_squared(confidences), where=~responsible),
+            "no_object": jnp.sum(half_squared(confidences), where=background),
             "classes": jnp.sum(half_squared(classes, one_hot), where=occupied),
         }, Mean(jnp.sum(iou, where=responsible), responsible.sum())
 

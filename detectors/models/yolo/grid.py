@@ -13,8 +13,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from detectors import ops
-from detectors.models.detector import Mean
-from detectors.models.yolo.base import Objects
+from detectors.models.detector import Mean, Objects
 from detectors.ops.coder import MIN_SIDE
 from detectors.structures import Canvas
 
@@ -40,10 +39,14 @@ class Targets(NamedTuple):
     iou: Float[Array, " m"]  # of the predictor's box with the object
     positive: Bool[Array, " p"]
     best_iou: Float[Array, " p"]  # of each predictor's box with any object
+    in_crowd: Bool[Array, " p"]
 
     def total(self, errors: Array) -> Array:
         """The sum of per-object errors over the assigned objects."""
         return jnp.sum(errors.reshape(len(self.assigned), -1), where=self.assigned[:, None])
+
+    def background(self, ignore_iou: Array) -> Bool[Array, " p"]:
+        return ~self.positive & ~self.in_crowd & (self.best_iou <= ignore_iou)
 
     @property
     def mean_iou(self) -> Mean:
@@ -83,7 +86,7 @@ class Grid:
 
     def targets(self, outputs: Float[Array, "p _"], objects: Objects) -> Targets:
         """Each object goes to the anchor that fits its shape best, in the cell of its centre."""
-        boxes, labels, valid = objects
+        boxes, labels, valid, _ = objects
         centres, sizes = ops.centres_and_sizes(boxes)
         first, per_cell, columns, rows = self._by_anchor[ops.match_by_shape(sizes, self._anchors)].T
         cells, positions = locate(centres, self._canvas, jnp.stack([columns, rows], axis=-1))
@@ -102,6 +105,7 @@ class Grid:
             iou=ops.iou(predicted[predictors], boxes),
             positive=owners >= 0,
             best_iou=ops.pairwise(ops.iou, boxes, predicted).max(axis=0, initial=0),
+            in_crowd=objects.in_crowd(predicted),
         )
 
 

@@ -10,8 +10,8 @@ import optax
 from jaxtyping import Array
 from optax import l2_loss as half_squared
 
-from detectors.models.detector import Mean
-from detectors.models.yolo.base import Anchors, Hyper, Objects, OutputLayer
+from detectors.models.detector import Mean, Objects
+from detectors.models.yolo.base import Anchors, Hyper, OutputLayer
 from detectors.models.yolo.grid import Grid, Level, by_predictor
 from detectors.models.yolo.yolo_layer import read_anchors
 from detectors.nets.cfg_text import Entry, Section
@@ -58,9 +58,9 @@ class RegionLayer(OutputLayer):
         box += half_squared(log_sizes[rows], targets.log_sizes)
         box *= jnp.where(hyper["small_boxes"], targets.box_weights[:, None], 1)
         confidence = jnp.where(hyper["rescore"], targets.iou, 1)
-        background = ~targets.positive & (targets.best_iou <= hyper["ignore_iou"])
+        background = targets.background(hyper["ignore_iou"])
         if self.softmax:
-            one_hot = jax.nn.one_hot(objects[1], self.num_classes)
+            one_hot = jax.nn.one_hot(objects.labels, self.num_classes)
             classes = optax.softmax_cross_entropy(outputs[rows, 5:], one_hot)
         else:
             classes = optax.sigmoid_binary_cross_entropy(outputs[rows, 5:], targets.all_classes)

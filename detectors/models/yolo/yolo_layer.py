@@ -10,8 +10,8 @@ from jaxtyping import Array
 from optax import l2_loss as half_squared
 from optax import sigmoid_binary_cross_entropy as cross_entropy
 
-from detectors.models.detector import Mean
-from detectors.models.yolo.base import Anchors, Hyper, Objects, OutputLayer
+from detectors.models.detector import Mean, Objects
+from detectors.models.yolo.base import Anchors, Hyper, OutputLayer
 from detectors.models.yolo.grid import Grid, Level, by_predictor
 from detectors.nets.cfg_text import Entry, Section
 from detectors.structures import Canvas
@@ -42,7 +42,7 @@ class YoloLayer(OutputLayer):
         # The paper says squared error for x and y; the gradient that Darknet writes is this one's.
         box = cross_entropy(chosen[:, :2], targets.positions)
         box += half_squared(chosen[:, 2:4], targets.log_sizes)
-        counted = targets.positive | (targets.best_iou <= hyper["ignore_iou"])
+        counted = targets.positive | targets.background(hyper["ignore_iou"])
         return {
             "box": targets.total(targets.box_weights[:, None] * box),
             "objectness": jnp.sum(cross_entropy(outputs[:, 4], targets.positive), where=counted),
