@@ -44,7 +44,7 @@ class TrainingBatches:
             [
                 grain.MapDataset.source(group)
                 .shuffle(seed)
-                .repeat()
+                .repeat(_EPOCHS)
                 .batch(batch_size, batch_fn=list)
                 for group in groups.values()
             ],

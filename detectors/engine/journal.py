@@ -74,9 +74,10 @@ class Journal:
         self.logs, self.since = [], time.perf_counter()
         loss, speed = sum(mean.terms.values()), steps_per_second * self.batch_size
         diagnostics = {name: sum_ / size for name, (sum_, size) in mean.diagnostics.items() if size}
-        before, self.concern = self.concern, self.detector.concern(diagnostics)
-        if self.concern not in (None, before):
-            say(f"Warning: at step {step}, {self.concern}")
+        if step > 1:  # which shows only the initial weights
+            before, self.concern = self.concern, self.detector.concern(diagnostics)
+            if self.concern not in (None, before):
+                say(f"Warning: at step {step}, {self.concern}")
         self._write(
             step,
             {"loss": loss}
