@@ -1,7 +1,9 @@
 """The error that is the user's to fix."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+
+_ERRORS_SHOWN = 5
 
 
 class UserError(ValueError):
@@ -13,3 +15,10 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     choices = list(choices)
     nearest = difflib.get_close_matches(word, choices, n=1)
     return f"Did you mean {nearest[0]}?" if nearest else f"Choose from: {', '.join(choices)}."
+
+
+def summarised(errors: Sequence[str]) -> str:
+    """One message for any number of errors in a dataset."""
+    more = len(errors) - _ERRORS_SHOWN
+    rest = [f"and {more} more, which the check command lists"] if more > 0 else []
+    return "\n".join([*errors[:_ERRORS_SHOWN], *rest])

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from jaxtyping import Array, Bool, Float, Int, UInt8
 
 MAX_SIDE = 8192  # of a canvas
+DISPLAY_SCORE = 0.25  # the lowest that is drawn or counted, unless another is asked for
 RESIZE_MODES = ("letterbox", "stretch", "short_side")
 
 

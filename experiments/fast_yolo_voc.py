@@ -1,6 +1,6 @@
 """Fast YOLO on PASCAL VOC: the paper's 9 convolutions, with the schedule of Darknet's 2015 cfg.
 
-    python launch.py --config experiments/fast_yolo_voc.py --data VOCdevkit
+    python launch.py --config experiments/fast_yolo_voc.py
 
 It needs an accelerator, and has not been run at full length with this code. The paper reports 52.7.
 """

@@ -22,5 +22,5 @@ def get_config() -> ConfigDict:
     config.detect.update(min_score=0.005, nms_iou=0.5)
 
     config.data, config.train, config.optimizer = recipe.data, recipe.train, recipe.optimizer
-    config.train.batch_size = 4
+    config.train.update(batch_size=4, fewest_images=3200, evaluations=3)
     return config

@@ -1,6 +1,6 @@
 """Faster R-CNN on ResNet-50, with its last stage as the head, by Detectron2's recipe for VOC.
 
-    python launch.py --config experiments/faster_rcnn_r50_c4_voc.py --data VOCdevkit
+    python launch.py --config experiments/faster_rcnn_r50_c4_voc.py
 
 It needs accelerators, and has not been run at full length with this code. Detectron2 reports 80.3,
 from another ImageNet ResNet than timm's.
@@ -19,7 +19,7 @@ def get_config() -> ConfigDict:
     config.init.backbone = "timm/" + config.model.get_oneway_ref("backbone") + ".a1_in1k"
     config.init.frozen = ("backbone/stem", "backbone/stage1", "backbone/*/norm")
 
-    config.data.update(use_test_split=True, image_size=800)
+    config.data.update(path="voc", use_test_split=True, image_size=800)
     config.data.augment.scale = (0.6, 1.0)
     config.detect.nms_iou = 0.5
 

@@ -1,6 +1,6 @@
 """SSD300 on PASCAL VOC with the released recipe, which zooms out.
 
-    python launch.py --config experiments/ssd300_voc.py --data VOCdevkit
+    python launch.py --config experiments/ssd300_voc.py
 
 It needs an accelerator, and has not been run at full length with this code. The paper reports 77.2.
 """
@@ -14,7 +14,7 @@ def get_config() -> ConfigDict:
     config = ssd_config()
     config.init.backbone = "timm/vgg16.tv_in1k"
 
-    config.data.use_test_split = True
+    config.data.update(path="voc", use_test_split=True)
     config.data.augment.update(zoom_out=4.0, iou_crop=True)
     config.data.augment.update(brightness=32 / 255, contrast=1.5, saturation=1.5, hue=0.05)
     config.detect.max_detections = 200

@@ -1,6 +1,6 @@
 """SSD512 on PASCAL VOC with the released recipe, which zooms out.
 
-    python launch.py --config experiments/ssd512_voc.py --data VOCdevkit
+    python launch.py --config experiments/ssd512_voc.py
 
 It needs an accelerator, and has not been run at full length with this code. The paper reports 79.8.
 """

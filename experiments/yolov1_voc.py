@@ -1,6 +1,6 @@
 """YOLOv1 on PASCAL VOC: the paper's 24 convolutions, with the schedule of Darknet's 2015 cfg.
 
-    python launch.py --config experiments/yolov1_voc.py --data VOCdevkit
+    python launch.py --config experiments/yolov1_voc.py
 
 It needs an accelerator, and has not been run at full length with this code. The paper reports 63.4.
 """
@@ -14,7 +14,7 @@ def get_config() -> ConfigDict:
     config = yolov1_config()
     config.init.backbone = "extraction.conv.weights"
 
-    config.data.use_test_split = True
+    config.data.update(path="voc", use_test_split=True)
     config.data.augment.update(scale=(0.8, 1.25), aspect=0.2, shift=0.1, saturation=1.5, value=1.5)
 
     config.train.update(steps=40_000, batch_size=64, micro_batch=8)

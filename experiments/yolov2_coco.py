@@ -1,6 +1,6 @@
 """YOLOv2 on COCO with the recipe of Darknet's `yolov2.cfg`, which has the narrow passthrough.
 
-    python launch.py --config experiments/yolov2_coco.py --data coco
+    python launch.py --config experiments/yolov2_coco.py
 
 It needs accelerators, and has not been run at full length with this code. The paper reports AP 21.6
 on test-dev, for its earlier network.
@@ -17,7 +17,7 @@ def get_config() -> ConfigDict:
     config.model.update(passthrough="narrow", anchors=COCO_ANCHORS)
     config.loss.small_boxes = 1.0
 
-    config.data.update(use_test_split=False, resize="letterbox")
+    config.data.update(path="coco", use_test_split=False, resize="letterbox")
     config.data.augment.update(scale=(0.25, 2.0), aspect=0.3, shift=0.0)
 
     config.train.steps = 500_200

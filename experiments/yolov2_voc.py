@@ -1,6 +1,6 @@
 """YOLOv2 on PASCAL VOC as in the paper: the wide passthrough, stretched images, many scales.
 
-    python launch.py --config experiments/yolov2_voc.py --data VOCdevkit
+    python launch.py --config experiments/yolov2_voc.py
 
 It needs an accelerator, and has not been run at full length with this code. The paper reports 76.8.
 """
@@ -15,7 +15,7 @@ def get_config() -> ConfigDict:
     config.init.backbone = "darknet19_448.conv.23"
     config.loss.small_boxes = 0.0
 
-    config.data.update(use_test_split=True, resize="stretch", multi_scale=True)
+    config.data.update(path="voc", use_test_split=True, resize="stretch", multi_scale=True)
     config.data.augment.update(scale=(0.8, 1.25), aspect=0.2, shift=0.1)
     config.data.augment.update(hue=0.1, saturation=1.5, value=1.5)
 

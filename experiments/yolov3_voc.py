@@ -1,6 +1,6 @@
 """YOLOv3 on PASCAL VOC with Darknet's recipe (`yolov3-voc.cfg`).
 
-    python launch.py --config experiments/yolov3_voc.py --data VOCdevkit
+    python launch.py --config experiments/yolov3_voc.py
 
 Trains on 2007 and 2012 trainval and scores on 2007 test. It needs an accelerator, and has not been
 run at full length with this code. ChainerCV reports 80.2 mAP for weights from Darknet.
@@ -15,7 +15,7 @@ def get_config() -> ConfigDict:
     config = yolov3_config()
     config.init.backbone = "darknet53.conv.74"
 
-    config.data.use_test_split = True
+    config.data.update(path="voc", use_test_split=True)
     config.data.multi_scale = True
     config.data.augment.update(scale=(0.25, 2.0), aspect=0.3, hue=0.1, saturation=1.5, value=1.5)
 

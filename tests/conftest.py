@@ -1,4 +1,5 @@
 import os
+import socket
 from pathlib import Path
 
 import jax
@@ -23,6 +24,17 @@ def _compilation_cache(tmp_path_factory):
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.05"
     jax.config.update("jax_compilation_cache_dir", folder)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_downloads(tmp_path_factory):
+    """Downloads go to a port of our own at which nothing listens."""
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        os.environ["DETECTORS_MIRROR"] = f"http://127.0.0.1:{closed.getsockname()[1]}"
+        os.environ["DETECTORS_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+        os.environ["no_proxy"] = "127.0.0.1"
+        yield
 
 
 @pytest.fixture(scope="session")

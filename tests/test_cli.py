@@ -91,7 +91,7 @@ def test_python_takes_paths_arrays_and_pil_images(finished_run, shapes):
             ["--config", SMALL, "--data", "{data}", "--config.model.backbone=resnet"],
             "Did you mean resnet",
         ),
-        (["--config", "yolov3_voc", "--data", "{data}"], "no file darknet53.conv.74"),
+        (["--config", "yolov3_voc", "--data", "{data}"], "/darknet53.conv.74 could not be fetched"),
         (["evl"], "Did you mean eval?"),
         (["eval", "--model", "{data}", "--data", "{data}"], "no run.json"),
         (["eval", "--model", "{run}", "--data", "{data}", "--split", "vall"], "Did you mean val?"),

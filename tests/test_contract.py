@@ -6,8 +6,8 @@ import pytest
 
 from detectors import metrics
 from detectors.config import load_config
+from detectors.data.formats import read_dataset
 from detectors.data.framing import Framing
-from detectors.data.voc import read_voc
 from detectors.engine.devices import Layout
 from detectors.engine.optimizer import Hyper, Optimizer
 from detectors.engine.step import TrainState, compiled_step
@@ -95,7 +95,7 @@ def fixed_batch(dataset):
 
 @pytest.fixture(scope="module", params=SMALL_FORMS)
 def subject(request, shapes):
-    return Subject(*SMALL_FORMS[request.param], read_voc(shapes))
+    return Subject(*SMALL_FORMS[request.param], read_dataset(shapes))
 
 
 def all_finite(tree):

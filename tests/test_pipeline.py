@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from detectors.data.augment import Augmentation
+from detectors.data.formats import read_dataset
 from detectors.data.framing import Framing
 from detectors.data.images import ImageFile
 from detectors.data.pipeline import TrainingBatches
 from detectors.data.placement import GREY
 from detectors.data.records import Example
-from detectors.data.voc import read_voc
 from detectors.structures import RESIZE_MODES, Canvas
 from tests.helpers import random_boxes, voc_object, write_voc
 
@@ -60,7 +60,7 @@ def test_each_batch_shares_a_canvas_and_every_image_has_its_turn(tmp_path):
     for number, size in enumerate([(80, 60)] * 4 + [(60, 80)] * 3 + [(200, 50)]):
         write_voc(tmp_path, str(number), voc_object(), size)
     framings = [Framing(Canvas(96, 96), "short_side")]
-    batches = TrainingBatches(read_voc(tmp_path).splits["all"], 2, framings, PLAIN, 0)
+    batches = TrainingBatches(read_dataset(tmp_path).splits["all"], 2, framings, PLAIN, 0)
     steps = [batches.examples(step) for step in range(40)]
     assert all(a.image.width == b.image.width for a, b in steps)
     assert set(Counter(e.file_name for step in steps for e in step).values()) == {10}
@@ -101,7 +101,7 @@ def test_colour_jitter_stays_in_its_range():
 def test_a_batch_depends_on_seed_and_step_alone(shapes):
     def batches(seed):
         return TrainingBatches(
-            read_voc(shapes).splits["train"],
+            read_dataset(shapes).splits["train"],
             3,
             SMALL[0].rescaled((1, 3)),
             MOVING,
@@ -120,7 +120,7 @@ def test_a_batch_depends_on_seed_and_step_alone(shapes):
 
 
 def test_an_epoch_shows_every_image_once(shapes):
-    batches = TrainingBatches(read_voc(shapes).splits["train"], 4, SMALL, PLAIN, 0)
+    batches = TrainingBatches(read_dataset(shapes).splits["train"], 4, SMALL, PLAIN, 0)
     first, second = (
         [e.file_name for step in steps for e in batches.examples(step)]
         for steps in ((0, 1, 2), (3, 4, 5))
@@ -131,7 +131,7 @@ def test_an_epoch_shows_every_image_once(shapes):
 
 def test_no_object_is_dropped_to_fit_and_difficult_ones_are_left_out(tmp_path):
     write_voc(tmp_path, "a", voc_object() * 300 + voc_object(extra="<difficult>1</difficult>"))
-    batch = TrainingBatches(read_voc(tmp_path).splits["all"], 1, SMALL, PLAIN, 0).batch(0)
+    batch = TrainingBatches(read_dataset(tmp_path).splits["all"], 1, SMALL, PLAIN, 0).batch(0)
     assert (batch.valid.shape, batch.valid.sum()) == ((1, 512), 300)
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from detectors.data.formats import read_dataset
 from detectors.data.splits import training_splits
-from detectors.data.voc import read_voc
 from detectors.errors import UserError
 from tests.helpers import voc_object, write_voc
 
@@ -13,7 +13,7 @@ BOX = [10, 20, 30, 40]  # what voc_object's 1-based corners mean
 
 
 def only_example(folder):
-    [example] = read_voc(folder).splits["all"]
+    [example] = read_dataset(folder).splits["all"]
     return example
 
 
@@ -30,7 +30,7 @@ def names(split):
     ],
 )
 def test_real_datasets(real_data, folder, images, boxes, splits):
-    dataset = read_voc(real_data / folder)
+    dataset = read_dataset(real_data / folder)
     assert {name: len(split) for name, split in dataset.splits.items()} == splits | {"all": images}
     assert sum(len(example.boxes) for example in dataset.splits["all"]) == boxes
     for example in dataset.splits["all"]:
@@ -54,7 +54,7 @@ def test_real_datasets(real_data, folder, images, boxes, splits):
 )
 def test_objects_as_tools_write_them(tmp_path, body, box):
     write_voc(tmp_path, "a", body)
-    dataset, example = read_voc(tmp_path), only_example(tmp_path)
+    dataset, example = read_dataset(tmp_path), only_example(tmp_path)
     assert (dataset.classes, dataset.problems, example.difficult.tolist()) == (
         ("cat",),
         [],
@@ -76,7 +76,7 @@ def test_boxes_survive_a_round_trip(tmp_path):
     example = only_example(tmp_path)
     np.testing.assert_array_equal(example.boxes, boxes)
     np.testing.assert_array_equal(example.difficult, hard)
-    np.testing.assert_array_equal(np.array(read_voc(tmp_path).classes)[example.labels], classes)
+    np.testing.assert_array_equal(np.array(read_dataset(tmp_path).classes)[example.labels], classes)
 
 
 def test_unusable_boxes_and_wrong_sizes_are_named(tmp_path):
@@ -88,7 +88,7 @@ def test_unusable_boxes_and_wrong_sizes_are_named(tmp_path):
     )
     assert only_example(tmp_path).boxes.tolist() == [BOX]
     for problem, words in zip(
-        read_voc(tmp_path).problems, ["8x6", "object 2", "object 3", "object 4"], strict=True
+        read_dataset(tmp_path).problems, ["8x6", "object 2", "object 3", "object 4"], strict=True
     ):
         assert "a.xml" in problem
         assert words in problem
@@ -107,14 +107,14 @@ def test_unusable_boxes_and_wrong_sizes_are_named(tmp_path):
 def test_bad_files_are_named(tmp_path, body, cause):
     write_voc(tmp_path, "a", body)
     with pytest.raises(UserError, match=rf"a\.xml.*{cause}"):
-        read_voc(tmp_path)
+        read_dataset(tmp_path)
 
 
 def test_entities_are_refused(tmp_path):
     xml = write_voc(tmp_path, "a", voc_object("&x;"))
     xml.write_text('<!DOCTYPE annotation [<!ENTITY x "cat">]>' + xml.read_text())
     with pytest.raises(UserError, match=r"a\.xml"):
-        read_voc(tmp_path)
+        read_dataset(tmp_path)
 
 
 @pytest.mark.parametrize("content", [b"", b"not an image"])
@@ -122,13 +122,13 @@ def test_an_unreadable_image_is_named(tmp_path, content):
     write_voc(tmp_path, "a", voc_object())
     (tmp_path / "images" / "a.jpg").write_bytes(content)
     with pytest.raises(UserError, match=r"a\.jpg"):
-        read_voc(tmp_path)
+        read_dataset(tmp_path)
 
 
 def test_backgrounds_are_kept(tmp_path):
     for name, body in {"a": voc_object(), "b": "", "c": None}.items():
         write_voc(tmp_path, name, body, parts=(".", "."))
-    assert [len(example.boxes) for example in read_voc(tmp_path).splits["all"]] == [1, 0, 0]
+    assert [len(example.boxes) for example in read_dataset(tmp_path).splits["all"]] == [1, 0, 0]
 
 
 def test_lists_as_people_type_them(tmp_path):
@@ -136,10 +136,10 @@ def test_lists_as_people_type_them(tmp_path):
         write_voc(tmp_path, name, voc_object(), suffix=".JPG")
     text = "\ufeffa 1.5\r\n\r\n\tC:\\data\\images\\袋鼠.JPG \r\n./images/c.jpg\r\nc"
     (tmp_path / "Train.txt").write_bytes(text.encode())
-    assert names(read_voc(tmp_path).splits["train"]) == ["a 1.5", "袋鼠", "c"]
+    assert names(read_dataset(tmp_path).splits["train"]) == ["a 1.5", "袋鼠", "c"]
     (tmp_path / "val.txt").write_text("d\ne\n")
     with pytest.raises(UserError, match=r"val\.txt, line 2.*'e'"):
-        read_voc(tmp_path)
+        read_dataset(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -169,7 +169,7 @@ def test_vocdevkit_trains_on_both_years_and_scores_on_2007(tmp_path):
                 parts=("JPEGImages", "Annotations"),
             )
             (root / "ImageSets" / "Main" / f"{split}.txt").write_text(name)
-    train, val = training_splits(read_voc(tmp_path), None, None, True, 0)
+    train, val = training_splits(read_dataset(tmp_path), None, None, True, 0)
     assert (names(train.examples), names(val.examples)) == (["a", "c"], ["b"])
 
 
@@ -182,7 +182,8 @@ def test_a_fifth_is_held_out_with_copies_on_one_side(tmp_path):
     held_out = set()
     for seed in range(3):
         train, val = (
-            names(s.examples) for s in training_splits(read_voc(tmp_path), None, None, False, seed)
+            names(s.examples)
+            for s in training_splits(read_dataset(tmp_path), None, None, False, seed)
         )
         assert (len(train), len(val)) == (16, 4)
         assert not {name[0] for name in train} & {name[0] for name in val}
@@ -195,7 +196,7 @@ def test_scored_images_are_never_trained_on(tmp_path):
         write_voc(tmp_path, name, voc_object())
     (tmp_path / "trainval.txt").write_text("a\nb\nc")
     (tmp_path / "val.txt").write_text("c")
-    train, val = training_splits(read_voc(tmp_path), None, None, False, 0)
+    train, val = training_splits(read_dataset(tmp_path), None, None, False, 0)
     assert (names(train.examples), names(val.examples)) == (["a", "b"], ["c"])
 
 
@@ -203,18 +204,18 @@ def test_subfolders_are_splits_and_a_copy_of_a_scored_image_is_not_trained_on(tm
     for name in ("train/a", "train/b", "val/c"):
         write_voc(tmp_path, name, voc_object())
     shutil.copy(tmp_path / "images" / "val" / "c.jpg", tmp_path / "images" / "train" / "b.jpg")
-    train, val = training_splits(read_voc(tmp_path), None, None, False, 0)
+    train, val = training_splits(read_dataset(tmp_path), None, None, False, 0)
     assert (names(train.examples), names(val.examples)) == (["train/a"], ["val/c"])
 
 
 def test_a_recorded_hold_out_is_kept(tmp_path):
     for name in "abcde":
         write_voc(tmp_path, name, voc_object())
-    _, val = training_splits(read_voc(tmp_path), None, None, False, 0, ["b.jpg", "e.jpg"])
+    _, val = training_splits(read_dataset(tmp_path), None, None, False, 0, ["b.jpg", "e.jpg"])
     assert names(val.examples) == ["b", "e"]
 
 
 def test_an_unclear_layout_says_what_was_found(tmp_path):
     write_voc(tmp_path, "a", None)
-    with pytest.raises(UserError, match="found 1 images and 0 XML files"):
-        read_voc(tmp_path)
+    with pytest.raises(UserError, match=r"found 1 \.jpg in images/.*Expected images with"):
+        read_dataset(tmp_path)

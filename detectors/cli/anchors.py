@@ -7,9 +7,10 @@ from functools import partial
 import numpy as np
 from matplotlib.figure import Figure
 
+from detectors.cli.dataset import open_dataset
 from detectors.console import say, say_problems
-from detectors.data.formats import read_dataset
 from detectors.data.framing import Framing
+from detectors.data.records import is_labelled
 from detectors.data.splits import named_split, usual_training_split
 from detectors.errors import UserError
 from detectors.models.priors import Sizes, cluster_sizes, mean_iou, nearest
@@ -20,12 +21,12 @@ _PLOTTED_COUNTS = range(1, 13)
 
 
 def run(arguments: Namespace) -> int:
-    dataset = read_dataset(arguments.data.resolve(), need_images=False)
+    dataset = open_dataset(arguments, need_images=False)
     say_problems(dataset.problems)
     split = (
         named_split(dataset, arguments.split) if arguments.split else usual_training_split(dataset)
     )
-    if all(example.difficult.all() for example in split.examples):
+    if not is_labelled(split.examples):
         raise UserError(f"{dataset.path}: {split.name} has no labelled object")
     canvas = Canvas(arguments.size, arguments.size)
     sizes = Framing(canvas, arguments.resize).box_sizes(split.examples)

@@ -3,12 +3,20 @@
 import argparse
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from detectors.errors import UserError, suggest
 from detectors.structures import MAX_SIDE, RESIZE_MODES
 
 _MODEL = "a work folder, its checkpoints/best, a .safetensors or a Darknet .weights"
-_DATA = "a folder of images with VOC XML or COCO JSON, or a COCO .json"
+_DATA = "a folder, .json, .yaml, .data or list; or voc, coco, kangaroo or tfds:NAME"
+_NAMES = "a class on each line, for weights or labels that only number them"
+_CLASSES: dict[str, Any] = {
+    "type": lambda text: tuple(name.strip() for name in text.split(",") if name.strip()),
+    "default": (),
+    "metavar": "A,B",
+    "help": "keep only these classes",
+}
 
 
 def parse(argv: list[str]) -> argparse.Namespace:
@@ -27,14 +35,25 @@ def parse(argv: list[str]) -> argparse.Namespace:
     train.add_argument(
         "--config", required=True, help="an experiment's file, or a shipped one's name"
     )
-    train.add_argument("--data", metavar="PATH", help=_DATA)
+    _add_data(train, required=False)
     train.add_argument(
         "--workdir", type=_path, metavar="DIR", help="default: runs/EXPERIMENT-DATASET"
     )
 
     score = commands.add_parser("eval", help="score a model on a dataset")
-    _add_model(score)
-    score.add_argument("--data", required=True, type=_path, metavar="PATH", help=_DATA)
+    source = score.add_mutually_exclusive_group(required=True)
+    source.add_argument("--model", type=_path, help=_MODEL)
+    source.add_argument(
+        "--detections", type=_path, help="another tool's: COCO results JSON, or a folder of .txt"
+    )
+    _add_data(score)
+    _add_foreign_weights(score)
+    score.add_argument(
+        "--box-format", choices=("xyxy", "xywh"), default="xyxy", help="of text files, in and out"
+    )
+    score.add_argument(
+        "--iou", type=_fraction, default=0.5, help="of the VOC scores; default: %(default)s"
+    )
     score.add_argument(
         "--split", help="default: the one that training scored; else val, test or all"
     )
@@ -53,6 +72,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
     predict.add_argument(
         "--score", type=_fraction, default=0.25, help="the lowest kept; default: %(default)s"
     )
+    predict.add_argument("--classes", **_CLASSES)
     for command in (score, predict):
         command.add_argument(
             "--max-detections", type=_whole(1, 100_000), help="per image; default: the model's"
@@ -75,8 +95,15 @@ def parse(argv: list[str]) -> argparse.Namespace:
     export.add_argument("--out", required=True, type=_path, metavar="FILE", help="a .weights file")
     export.add_argument("--overwrite", action="store_true", help="replace files that exist")
 
+    check = commands.add_parser("check", help="count a dataset's boxes, and name its problems")
+    _add_data(check)
+    check.add_argument("--json", action="store_true", help="print one JSON object")
+    check.add_argument(
+        "--out", type=_path, metavar="DIR", help="for the contact sheet; default: runs/check"
+    )
+
     anchors = commands.add_parser("anchors", help="cluster a dataset's boxes into anchors")
-    anchors.add_argument("--data", required=True, type=_path, metavar="PATH", help=_DATA)
+    _add_data(anchors)
     anchors.add_argument("--split", help="default: train, else trainval, else all")
     for flag, options in {
         "-k": {"type": _whole(1, 100), "default": 9},
@@ -100,11 +127,21 @@ def parse(argv: list[str]) -> argparse.Namespace:
 
 def _add_model(command: argparse.ArgumentParser) -> None:
     command.add_argument("--model", required=True, type=_path, help=_MODEL)
+    command.add_argument("--names", type=_path, help=_NAMES)
+    _add_foreign_weights(command)
+
+
+def _add_data(command: argparse.ArgumentParser, required: bool = True) -> None:
+    command.add_argument("--data", required=required, metavar="PATH", help=_DATA)
+    command.add_argument("--names", type=_path, help=_NAMES)
+    command.add_argument("--classes", **_CLASSES)
+
+
+def _add_foreign_weights(command: argparse.ArgumentParser) -> None:
     darknet = command.add_argument_group("for Darknet's and torchvision's weights")
     darknet.add_argument(
         "--cfg", help="a file, or a name such as yolov3; default: the one beside it"
     )
-    darknet.add_argument("--names", type=_path, help="class names; default: the .names beside it")
     darknet.add_argument("--epsilon", type=_fraction, help="batch norm's; default: the usual one")
 
 

@@ -2,11 +2,10 @@
 
 import importlib
 import io
+import os
 import signal
 import sys
 from collections.abc import Sequence
-
-import platformdirs
 
 from detectors.cli.allocator import keep_freed_memory
 from detectors.cli.arguments import parse
@@ -37,10 +36,10 @@ def _set_up_process() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a log file's encoding may lack a class's letters
         sys.stdout.reconfigure(errors="backslashreplace")
     import cv2
-    import jax
+
+    from detectors.downloads import cache_folder
 
     cv2.setNumThreads(0)  # images are already decoded side by side
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        cache = platformdirs.user_cache_path("jax-detectors") / "compiled"
-        jax.config.update("jax_compilation_cache_dir", str(cache))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    # Through the environment, since some commands never import JAX.
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache_folder() / "compiled"))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")

@@ -2,11 +2,14 @@
 
 from argparse import Namespace
 
-from detectors.engine.loading import load
+from detectors.engine.loading import load, names_its_classes
 from detectors.engine.predictor import Predictor
 
 
 def open_model(arguments: Namespace) -> Predictor:
-    model = load(arguments.model, arguments.cfg, arguments.names, arguments.epsilon)
+    # For `eval`, the names may be the dataset's.
+    is_ours = arguments.command == "eval" and names_its_classes(arguments.model)
+    names = None if is_ours else arguments.names
+    model = load(arguments.model, arguments.cfg, names, arguments.epsilon)
     keys = ("size", "proposals", "resize", "nms_iou", "max_detections")
     return model.adjusted(**{key: getattr(arguments, key, None) for key in keys})

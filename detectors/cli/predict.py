@@ -6,10 +6,14 @@ from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+
 from detectors import drawing
 from detectors.cli.model import open_model
 from detectors.console import progress_bar, say
-from detectors.data.images import SUFFIXES, ImageFile, find_files
+from detectors.data.class_names import chosen_classes
+from detectors.data.images import SUFFIXES, ImageFile
+from detectors.data.paths import find_files
 from detectors.engine.results import detections_file
 from detectors.errors import UserError
 
@@ -24,6 +28,7 @@ def run(arguments: Namespace) -> int:
     model = open_model(arguments)
 
     category_ids = range(1, len(model.classes) + 1)
+    kept = chosen_classes(arguments.classes or model.classes, model.classes, str(arguments.model))
     objects = failures = 0
     with detections_file(out / "detections.json", category_ids) as add, progress_bar() as bar:
         results = zip(paths, names, pictures, model.stream(paths, arguments.score), strict=True)
@@ -32,6 +37,7 @@ def run(arguments: Namespace) -> int:
                 print(f"Error: {found}", file=sys.stderr)
                 failures += 1
                 continue
+            found = found.select(np.isin(found.names, kept))
             add(picture.relative_to(out).with_suffix("").as_posix(), name, found)
             picture.parent.mkdir(parents=True, exist_ok=True)
             drawing.draw(ImageFile.probe(path).read(), found).save(picture, quality=90)

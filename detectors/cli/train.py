@@ -13,8 +13,14 @@ def run(arguments: Namespace) -> int:
         override(config, key, text)
     if arguments.data:
         config.data.path = arguments.data
+    if arguments.names:
+        config.data.names = str(arguments.names)
+    if arguments.classes:
+        config.data.classes = arguments.classes
     name = Path(arguments.config).stem
     if config.data.path:
-        name += f"-{Path(config.data.path).expanduser().resolve().stem}"
+        path = Path(config.data.path).expanduser().resolve()
+        # Every dataset calls these the same.
+        name += f"-{path.parent.name if path.suffix in ('.yaml', '.yml', '.data') else path.stem}"
     train(config, arguments.workdir or Path("runs", name))
     return 0

@@ -21,6 +21,8 @@ def base_config(model: Mapping[str, Any], loss: Mapping[str, float]) -> ConfigDi
         "init": {"backbone": "none", "weights": "none", "frozen": ()},
         "data": {
             "path": placeholder(str),
+            "names": placeholder(str),
+            "classes": (),
             "shapes": False,
             "train_split": "auto",
             "val_split": "auto",
@@ -55,6 +57,7 @@ def base_config(model: Mapping[str, Any], loss: Mapping[str, float]) -> ConfigDi
         "train": {
             "steps": placeholder(int),
             "epochs": placeholder(float),
+            "fewest_images": 4800,
             "batch_size": 16,
             "micro_batch": placeholder(int),
             "images_per_pass": placeholder(int),

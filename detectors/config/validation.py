@@ -60,6 +60,7 @@ _RULES: dict[str, Rule] = {
     "data.workers": _or_none(_POSITIVE),
     "train.steps": _or_none(_POSITIVE),
     "train.epochs": _or_none(_POSITIVE),
+    "train.fewest_images": _NOT_NEGATIVE,
     "train.batch_size": _POSITIVE,
     "train.micro_batch": _or_none(_POSITIVE),
     "train.images_per_pass": _or_none(_POSITIVE),

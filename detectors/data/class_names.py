@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from detectors.errors import UserError, suggest
 from detectors.files import read_lines
 
 
@@ -50,6 +51,16 @@ def match_classes(names: Sequence[str], targets: Sequence[str]) -> list[int]:
         _SYNONYMS[name]: index[name] for name in index.keys() & _SYNONYMS.keys() - set(names)
     }
     return [index.get(name, synonyms.get(name, -1)) for name in names]
+
+
+def chosen_classes(wanted: Sequence[object], classes: Sequence[str], owner: str) -> list[str]:
+    """The `wanted` ones, as `classes` spells them."""
+    names = list(dict.fromkeys(map(str, wanted)))
+    labels = match_classes(names, classes)
+    for name, label in zip(names, labels, strict=True):
+        if label < 0:
+            raise UserError(f"{owner} has no class {name!r}. {suggest(name, classes)}")
+    return [classes[label] for label in labels]
 
 
 def read_names(path: Path) -> tuple[str, ...]:

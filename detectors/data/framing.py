@@ -9,6 +9,7 @@ from jaxtyping import Float
 
 from detectors.data.placement import Placement
 from detectors.data.records import Example
+from detectors.errors import UserError
 from detectors.structures import Canvas
 
 _STEP = 32  # between canvas sides, at the least: each canvas costs a compilation
@@ -75,6 +76,9 @@ class Framing:
 
     def box_sizes(self, examples: Sequence[Example]) -> Float[np.ndarray, "m 2"]:
         """Widths and heights of the boxes that are trained on, in canvas pixels."""
+        for example in examples:
+            if min(example.image.width, example.image.height) <= 0:
+                raise UserError(f"{example.image.path}: no width or height is given for it")
         scales = [self.scales(example.image.width, example.image.height) for example in examples]
         boxes = [example.boxes[~example.difficult] for example in examples]
         corners = np.concatenate(boxes)

@@ -1,15 +1,17 @@
 """Image files as upright 8-bit RGB. Pillow reads their headers and OpenCV their pixels."""
 
+import hashlib
+import io
 import math
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+import os
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import cv2
 import numpy as np
 from jaxtyping import UInt8
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from detectors.errors import UserError
 
@@ -17,7 +19,11 @@ Pixels = UInt8[np.ndarray, "h w 3"]
 
 SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff"}
 
-_JPEG_END = b"\xff\xd9"
+MAX_PIXELS = 178_956_970  # Pillow's own limit
+MAX_IMAGE_BYTES = 2**30
+
+_FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF")
+_JPEG_SCAN, _JPEG_END = b"\xff\xda", b"\xff\xd9"
 _REDUCED_DECODING = {
     1: cv2.IMREAD_COLOR,
     2: cv2.IMREAD_REDUCED_COLOR_2,
@@ -34,20 +40,48 @@ class ImageFile:
     turned: bool = False  # whether an EXIF orientation swaps the stored width and height
     follow_exif: bool = True
     jpeg: bool = False
+    length: int = 0  # in bytes
+    fetch: Callable[[], bytes] | None = None  # for an image inside another file
 
     @classmethod
-    def probe(cls, path: Path) -> "ImageFile":
+    def probe(cls, path: Path, fetch: Callable[[], bytes] | None = None) -> "ImageFile":
         """Reads the header alone."""
         try:
-            with Image.open(path) as image:
+            with io.BytesIO(fetch()) if fetch else open(path, "rb") as file:
+                if (length := file.seek(0, os.SEEK_END)) > MAX_IMAGE_BYTES:
+                    raise ValueError(f"larger than the limit of {MAX_IMAGE_BYTES >> 20:,} MiB")
+                image = Image.open(file)
+                jpeg, tiff = image.format in ("JPEG", "MPO"), image.format == "TIFF"
                 # The base method, since PNG's own decodes the whole file in search of a late tag.
-                turned = Image.Image.getexif(image).get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-                # Pillow reports a TIFF's size with the turn applied already.
-                swap = turned and image.format != "TIFF"
-                width, height = image.size[::-1] if swap else image.size
-                return cls(path, width, height, turned, jpeg=image.format in ("JPEG", "MPO"))
-        except (OSError, ValueError, Image.DecompressionBombError) as error:
+                tags = Image.Image.getexif(image) if tiff or "exif" in image.info else {}
+                turned = tags.get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        except UnidentifiedImageError as error:
+            cause = f"not {', '.join(_FORMATS)}" if length else "it is empty"
+            raise UserError(f"{path}: not a readable image ({cause})") from error
+        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
             raise UserError(f"{path}: not a readable image ({error})") from error
+        if math.prod(image.size) > MAX_PIXELS:
+            raise UserError(f"{path}: larger than the limit of {MAX_PIXELS:,} pixels")
+        # Pillow reports a TIFF's size with the turn applied already.
+        width, height = image.size[::-1] if turned and not tiff else image.size
+        return cls(path, width, height, turned, True, jpeg, length, fetch)
+
+    def encoded(self) -> bytes:
+        return self.fetch() if self.fetch else self.path.read_bytes()
+
+    def fingerprint(self) -> bytes:
+        return hashlib.sha256(self.encoded()).digest()
+
+    @property
+    def cut_short(self) -> bool:
+        data = self.encoded() if self.jpeg else b""
+        # An end marker before the last scan is a thumbnail's.
+        return data.rfind(_JPEG_END) < data.rfind(_JPEG_SCAN)
+
+    def as_stored(self) -> "ImageFile":
+        """With any EXIF orientation ignored."""
+        width, height = (self.height, self.width) if self.turned else (self.width, self.height)
+        return replace(self, width=width, height=height, turned=False, follow_exif=False)
 
     def as_labelled(
         self, stated: tuple[float, float], labels: Path, problems: list[str]
@@ -56,9 +90,7 @@ class ImageFile:
         if stated == (self.width, self.height):
             return self
         if self.turned and stated == (self.height, self.width):  # that tool ignored the orientation
-            return replace(
-                self, width=self.height, height=self.width, turned=False, follow_exif=False
-            )
+            return self.as_stored()
         if all(side > 0 for side in stated):
             problems.append(
                 f"{labels}: states a size of {stated[0]:g}x{stated[1]:g} for {self.path.name}; "
@@ -78,7 +110,7 @@ class ImageFile:
             0 if self.follow_exif else cv2.IMREAD_IGNORE_ORIENTATION
         )
         # With an end marker, a JPEG that lacks its last bytes still decodes.
-        encoded = self.path.read_bytes() + _JPEG_END
+        encoded = self.encoded() + _JPEG_END
         pixels = cv2.imdecode(np.frombuffer(encoded, np.uint8), flags)
         if pixels is None:
             raise UserError(f"{self.path}: the image is damaged and cannot be decoded")
@@ -89,11 +121,9 @@ class ImageFile:
         return cv2.cvtColor(reduce_for(pixels, scale * fraction), cv2.COLOR_BGR2RGB)
 
 
-def check_decodable(images: Sequence[ImageFile], workers: int) -> None:
-    """Raises now what would otherwise stop a run hours in."""
-    with ThreadPoolExecutor(workers) as pool:
-        for _ in pool.map(lambda image: image.read(1 / 16, rough=True).size, images):
-            pass
+def default_workers() -> int:
+    """Threads that decode images."""
+    return min(os.cpu_count() or 1, 16)
 
 
 def reduce_for(pixels: Pixels, scale: float) -> Pixels:
@@ -103,17 +133,6 @@ def reduce_for(pixels: Pixels, scale: float) -> Pixels:
         return pixels
     size = (max(pixels.shape[1] // shrink, 1), max(pixels.shape[0] // shrink, 1))
     return cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
-
-
-def find_files(folder: Path, suffixes: set[str], recursive: bool = True) -> list[Path]:
-    """In order of name, in any letter case, leaving out hidden files and folders."""
-    return sorted(
-        path
-        for path in folder.glob("**/*" if recursive else "*")
-        if path.suffix.lower() in suffixes
-        and not any(part.startswith(".") for part in path.parts[len(folder.parts) :])
-        and not path.is_dir()
-    )
 
 
 def _halvings(scale: float) -> int:

@@ -4,12 +4,13 @@ import hashlib
 from collections.abc import Collection
 from typing import NamedTuple
 
-from detectors.data.records import Dataset, Example
+from detectors.data.records import Dataset, Example, is_labelled
 from detectors.errors import UserError, suggest
 
 HELD_OUT = "held-out"
 
-_SCORED = ("val", "valid", "validation", "test")
+_VAL = ("val", "valid", "validation")
+_SCORED = (*_VAL, "test")
 
 
 class Split(NamedTuple):
@@ -18,6 +19,8 @@ class Split(NamedTuple):
 
 
 def named_split(dataset: Dataset, name: str) -> Split:
+    if name in _VAL and name not in dataset.splits:
+        name = _first_present(dataset, _VAL) or name
     if name not in dataset.splits:
         raise UserError(f"{dataset.path} has no split {name!r}. {suggest(name, dataset.splits)}")
     return Split(name, dataset.splits[name])
@@ -43,7 +46,8 @@ def training_splits(
 
     With nothing to score on, a fifth is held out, or the files that `held_out` names.
     """
-    if use_test and not (train or val) and {"trainval", "test"} <= dataset.splits.keys():
+    papers = all(_first_present(dataset, (name,)) for name in ("trainval", "test"))
+    if use_test and papers and not (train or val):
         train, val = "trainval", "test"
     trained = named_split(dataset, train) if train else usual_training_split(dataset)
     if not val:
@@ -71,12 +75,12 @@ def training_splits(
 
 
 def _first_present(dataset: Dataset, names: tuple[str, ...]) -> str | None:
-    return next((name for name in names if name in dataset.splits), None)
+    return next((name for name in names if is_labelled(dataset.splits.get(name, []))), None)
 
 
 def _draw_fifth(examples: list[Example], seed: int) -> list[Example]:
     """Draws by content, so that copies of an image stay on one side."""
-    lots = [hashlib.sha256(b"%d " % seed + _content(example)).digest() for example in examples]
+    lots = [hashlib.sha256(b"%d " % seed + e.image.fingerprint()).digest() for e in examples]
     distinct = sorted(set(lots))
     drawn = set(distinct[: max(round(len(distinct) / 5), 1)])
     return [example for example, lot in zip(examples, lots, strict=True) if lot in drawn]
@@ -84,11 +88,8 @@ def _draw_fifth(examples: list[Example], seed: int) -> list[Example]:
 
 def _without(examples: list[Example], others: list[Example]) -> list[Example]:
     """Leaves out `others` and their copies. Only files of the same size are read."""
-    size = {example: example.image.path.stat().st_size for example in (*examples, *others)}
-    shared = {size[example] for example in examples} & {size[other] for other in others}
-    taken = {_content(other) for other in others if size[other] in shared}
-    return [e for e in examples if size[e] not in shared or _content(e) not in taken]
-
-
-def _content(example: Example) -> bytes:
-    return hashlib.sha256(example.image.path.read_bytes()).digest()
+    shared = {e.image.length for e in examples} & {other.image.length for other in others}
+    taken = {other.image.fingerprint() for other in others if other.image.length in shared}
+    return [
+        e for e in examples if e.image.length not in shared or e.image.fingerprint() not in taken
+    ]

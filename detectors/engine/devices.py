@@ -6,7 +6,6 @@ config alone; devices and memory decide only what runs where, so they do not cha
 """
 
 import math
-import os
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,11 +26,6 @@ def compute_dtype(precision: str) -> jnp.dtype:
     if precision == "auto":
         precision = "float32" if jax.default_backend() == "cpu" else "bfloat16"
     return jnp.dtype(precision)
-
-
-def default_workers() -> int:
-    """Threads that decode images."""
-    return min(os.cpu_count() or 1, 16)
 
 
 def describe_devices() -> str:

@@ -7,12 +7,25 @@ from pathlib import Path
 from flax.traverse_util import flatten_dict, unflatten_dict
 from ml_collections import ConfigDict
 
+from detectors import downloads
 from detectors.console import say
 from detectors.data.class_names import match_classes, read_names
 from detectors.engine.loading import load, refuse_pickle
 from detectors.errors import UserError
 from detectors.models.detector import Arrays, Detector, Variables
 from detectors.weights import darknet, timm
+
+_DARKNET_FILES = "https://pjreddie.com/media/files"
+_DARKNET_BACKBONES = {
+    remote.name: remote
+    for remote in (
+        downloads.Remote(
+            f"{_DARKNET_FILES}/darknet53.conv.74",
+            "2495c2690283e4e0bc2050cbd4660b77a8074e14e9c11150c6412fd63db496a7",
+        ),
+        downloads.Remote(f"{_DARKNET_FILES}/darknet19_448.conv.23", length=79_327_120),
+    )
+}
 
 
 def frozen_layers(init: ConfigDict) -> tuple[str, ...]:
@@ -86,6 +99,10 @@ def _read_backbone(source: str, detector: Detector) -> Arrays:
     path = Path(source).expanduser()
     is_darknet = re.search(r"\.(weights|conv\.\d+)$", source)
     refuse_pickle(path)
+    if not path.exists() and source in _DARKNET_BACKBONES:
+        advice = "Or give --config.init.backbone its path, or none to train from scratch."
+        with downloads.exclusively(source):
+            [path] = downloads.fetch([_DARKNET_BACKBONES[source]], advice)
     if path.is_file():
         read = timm.read_backbone if path.suffix == ".safetensors" else darknet.read_first_layers
         return read(path, detector)

@@ -8,7 +8,7 @@ from flax.traverse_util import unflatten_dict
 
 from detectors.console import say
 from detectors.data import class_names
-from detectors.data.images import find_files
+from detectors.data.paths import find_files
 from detectors.engine.devices import compute_dtype
 from detectors.engine.predictor import Predictor
 from detectors.engine.workdir import Workdir
@@ -49,6 +49,11 @@ def load(
     if (cfg, names, epsilon) != (None, None, None):
         raise UserError(f"{path} is a folder; cfg, names and epsilon are for a Darknet .weights")
     return _load_run(path)
+
+
+def names_its_classes(path: Path) -> bool:
+    is_bundle = path.is_file() and path.suffix == ".safetensors"
+    return METADATA_KEY in read_safetensors(path)[1] if is_bundle else path.is_dir()
 
 
 def refuse_pickle(path: Path) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from detectors.console import say
-from detectors.data.records import Dataset
+from detectors.data.records import Dataset, is_labelled
 from detectors.data.splits import HELD_OUT, Split, training_splits
 from detectors.engine.predictor import framing_for
 from detectors.engine.workdir import RunRecord, Workdir
@@ -17,8 +17,7 @@ from detectors.errors import UserError
 from detectors.models.detector import build_detector
 from detectors.structures import Canvas
 
-# The length of a run that states none. Small datasets need more passes than large ones.
-_USUAL_EPOCHS, _FEWEST_IMAGES = 20, 4800
+_USUAL_EPOCHS = 20  # of a run that states no length
 
 
 @dataclass(frozen=True)
@@ -34,9 +33,10 @@ def plan_run(config: ConfigDict, dataset: Dataset, workdir: Workdir) -> Plan:
     record = (
         None if workdir.latest.step is None and workdir.best.step is None else workdir.read_record()
     )
+    dataset = as_recorded(dataset, record) if record else dataset
     train, val = _splits(dataset, config.data.to_dict(), record.held_out if record else None)
     for split in (train, val):
-        if all(example.difficult.all() for example in split.examples):
+        if not is_labelled(split.examples):
             raise UserError(f"{dataset.path}: {split.name} has no labelled object")
     if record is None:
         return Plan(_new_record(config, dataset, train, val), dataset, train, val)
@@ -44,7 +44,8 @@ def plan_run(config: ConfigDict, dataset: Dataset, workdir: Workdir) -> Plan:
     differences = record.differences(config)
     same_data = record.data_digest == _digest(train, val)
     if same_data:
-        differences.pop("data.path", None)  # the dataset has only moved
+        for key in ("data.path", "data.names"):  # the dataset has only moved
+            differences.pop(key, None)
     if tuple(record.classes) != dataset.classes:
         differences["classes"] = f"classes: {record.classes} there, {list(dataset.classes)} now"
     if not same_data and (workdir.path / "metrics.json").exists():
@@ -60,6 +61,16 @@ def plan_run(config: ConfigDict, dataset: Dataset, workdir: Workdir) -> Plan:
             "It goes on with the new ones."
         )
     return Plan(record, dataset, train, val)
+
+
+def as_recorded(dataset: Dataset, record: RunRecord, keep_subset: bool = False) -> Dataset:
+    """With the classes that a run saw in it."""
+    if record.config["data"].get("classes"):
+        is_subset = keep_subset and set(record.classes) <= set(dataset.classes)
+        return dataset.with_classes(record.classes) if is_subset else dataset
+    # A run of release 0.1 has Roboflow's unused category 0 as its first class.
+    has_extra = dataset.own_ids and tuple(record.classes[1:]) == dataset.classes
+    return dataset.with_classes(record.classes) if has_extra else dataset
 
 
 def recorded_val_split(record: RunRecord, dataset: Dataset) -> Split | None:
@@ -107,7 +118,9 @@ def _new_record(config: ConfigDict, dataset: Dataset, train: Split, val: Split) 
 def _steps(train: ConfigDict, images: int) -> int:
     if train.epochs:
         return math.ceil(train.epochs * images / train.batch_size)
-    return train.steps or math.ceil(max(_USUAL_EPOCHS * images, _FEWEST_IMAGES) / train.batch_size)
+    # Small datasets need more passes than large ones.
+    usual = max(_USUAL_EPOCHS * images, train.fewest_images)
+    return train.steps or math.ceil(usual / train.batch_size)
 
 
 def _digest(*splits: Split) -> str:

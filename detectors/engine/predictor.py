@@ -20,18 +20,17 @@ from PIL import Image, ImageOps
 
 from detectors.boxes import areas
 from detectors.data.framing import Framing
-from detectors.data.images import ImageFile, Pixels, reduce_for
+from detectors.data.images import ImageFile, Pixels, default_workers, reduce_for
 from detectors.data.placement import Placement
-from detectors.engine.devices import compute_dtype, default_workers
+from detectors.engine.devices import compute_dtype
 from detectors.engine.workdir import RunRecord
 from detectors.errors import UserError
 from detectors.models.detector import Detector, Variables
-from detectors.structures import Canvas, Detections, Prediction
+from detectors.structures import DISPLAY_SCORE, Canvas, Detections, Prediction
 from detectors.weights.bundle import Bundle
 
 Source = str | os.PathLike[str] | ImageFile | Image.Image | np.ndarray
 
-DISPLAY_SCORE = 0.25
 # Per device. A CPU is no faster on more than one image.
 _ACCELERATOR_BATCH, _ACCELERATOR_PIXELS = 16, 2**22
 _BUNDLED = ("classes", "resize", "long_side_ratio", "min_score", "nms_iou", "max_detections")

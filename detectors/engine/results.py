@@ -6,10 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from rich import box
-from rich.table import Table
-
-from detectors.console import console, say
+from detectors.console import console, plain_table, say
+from detectors.data.records import Id
 from detectors.files import replacing
 from detectors.metrics import proposals
 from detectors.metrics.coco import MAX_DETECTIONS, corner_and_size
@@ -23,13 +21,13 @@ _COLUMNS = {
 
 @contextmanager
 def detections_file(
-    path: Path, category_ids: Sequence[int]
-) -> Iterator[Callable[[int | str, str, Prediction], None]]:
+    path: Path, category_ids: Sequence[Id]
+) -> Iterator[Callable[[Id, str, Prediction], None]]:
     """Gives `add(image_id, file_name, prediction)`, which streams COCO's results list to `path`."""
     with replacing(path) as draft, draft.open("w", encoding="utf-8") as file:
         separator = ""
 
-        def add(image_id: int | str, file_name: str, found: Prediction) -> None:
+        def add(image_id: Id, file_name: str, found: Prediction) -> None:
             nonlocal separator
             columns = corner_and_size(found.boxes), found.scores, found.labels
             for bbox, score, label in zip(*(column.tolist() for column in columns), strict=True):
@@ -53,31 +51,35 @@ def headline(metrics: Mapping[str, Any]) -> str:
 
 
 def say_scores(metrics: Mapping[str, Any]) -> None:
-    table = Table("class", box=box.SIMPLE_HEAD, padding=(0, 1, 0, 0))
-    for title in _COLUMNS.values():
-        table.add_column(title, justify="right", no_wrap=True)
+    protocol = metrics["protocol"]
+    if "ap" not in metrics:
+        say(f"The {protocol['images']} images of {protocol['split']} have no labels to score by.")
+        return
+    table = plain_table("class", *_COLUMNS.values())
     for name, figures in (*metrics["per_class"].items(), ("all", metrics)):
         table.add_row(name, *(_cell(figures[key]) for key in _COLUMNS))
     console.print(table)
 
-    protocol = metrics["protocol"]
-    when = f", at step {protocol['step']}" if protocol["step"] else ""
+    when = f", at step {protocol['step']}" if protocol.get("step") else ""
+    say(f"{headline(metrics)} on the {protocol['images']} images of {protocol['split']}{when}")
+    source = (
+        "the boxes of {detections}"
+        if "detections" in protocol
+        else "{resize} to {canvas}, {precision}, score above {min_score}, NMS {nms_iou}, "
+        "at most {max_detections} boxes per image"
+    )
     say(
-        "{headline} on the {images} images of {split}{when}\n"
-        "Protocol: {resize} to {canvas}, {precision}, score above {min_score}, NMS {nms_iou}, "
-        "at most {max_detections} boxes per image (for AP, {cap} per class). "
-        "Counts: {counts}.".format(
-            headline=headline(metrics), when=when, cap=MAX_DETECTIONS, **protocol
-        )
+        f"Protocol: {source.format(**protocol)} (for AP, {MAX_DETECTIONS} per class). "
+        f"VOC: {protocol['voc'].partition(';')[0]}. Counts: {protocol['counts']}."
     )
     if recalls := metrics.get("proposal_recall"):
         listed = ", ".join(f"{count}: {recall:.3f}" for count, recall in recalls.items())
         say(f"Recall at IoU {proposals.IOU}, by proposals per image: {listed}")
-    if protocol["classes_only_in_data"]:
+    if protocol.get("classes_only_in_data"):
         say(f"Unknown to the model, and scored 0: {', '.join(protocol['classes_only_in_data'])}")
     if protocol["classes_only_in_model"]:
         say(f"Not in the data, and not scored: {', '.join(protocol['classes_only_in_model'])}")
-    if protocol["may_have_trained_on_it"]:
+    if protocol.get("may_have_trained_on_it"):
         say(
             "Notice: Darknet's released COCO weights are reported "
             "to have trained on much of val2017."

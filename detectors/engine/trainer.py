@@ -15,8 +15,9 @@ from ml_collections import ConfigDict
 from detectors.config import validate
 from detectors.console import say, say_problems
 from detectors.data.augment import Augmentation
-from detectors.data.formats import read_dataset
-from detectors.data.images import check_decodable
+from detectors.data.check import checked
+from detectors.data.formats import locate_dataset, read_dataset
+from detectors.data.images import default_workers
 from detectors.data.pipeline import TrainingBatches
 from detectors.data.shapes import write_shapes
 from detectors.engine import devices
@@ -31,7 +32,7 @@ from detectors.engine.results import say_scores
 from detectors.engine.signals import Stopped, deferred_signals
 from detectors.engine.step import StepLog, TrainState, compiled_step
 from detectors.engine.workdir import Workdir
-from detectors.errors import UserError
+from detectors.errors import UserError, summarised
 
 _STEPS_AHEAD = 2  # the host reads a step's log only once this many more are queued on the device
 _BATCHES_DRAWN = 3
@@ -46,9 +47,9 @@ def train(config: ConfigDict, workdir: str | os.PathLike[str]) -> dict[str, Any]
     folder = Workdir(Path(workdir).expanduser())
     with folder.held():
         path = config.data.path or write_shapes(folder.path / "shapes", config.data.seed)
-        dataset = read_dataset(Path(path).expanduser().resolve())
-        config.data.path = str(dataset.path)
-        say_problems(dataset.problems)
+        names = Path(config.data.names).expanduser().resolve() if config.data.names else None
+        dataset = read_dataset(locate_dataset(path), names=names, classes=config.data.classes)
+        config.data.update(path=str(dataset.path), names=str(names) if names else None)
         evaluation = _Run(config, plan_run(config, dataset, folder), folder).finish()
         evaluation.write(folder.path)
     say_scores(evaluation.metrics)
@@ -80,10 +81,13 @@ class _Run:
         )
         self.layout = devices.Layout.plan(train.batch_size, train.micro_batch, fitting)
 
-        self.workers = data.workers or devices.default_workers()
+        self.workers = data.workers or default_workers()
 
+        findings = checked(plan.dataset, plan.train.examples + plan.val.examples, self.workers)
+        if findings.errors:
+            raise UserError(summarised(findings.errors))
+        say_problems(findings.problems)
         self._say_summary()
-        check_decodable([e.image for e in (*plan.train.examples, *plan.val.examples)], self.workers)
         state, self.best = self._starting_point()
         self.step = int(state.step)
         self.state: TrainState = jax.device_put(state, self.layout.replicated)
@@ -195,10 +199,11 @@ class _Run:
         plan, layout, batch_size = self.plan, self.layout, self.config.train.batch_size
         train, val = plan.train, plan.val
         epochs = self.steps * batch_size / len(train.examples)
+        boxes = [sum(len(example.boxes) for example in split.examples) for split in (train, val)]
         say(f"Classes: {', '.join(plan.dataset.classes)}")
         say(
-            f"Training on {len(train.examples)} images ({train.name}), "
-            f"scoring on {len(val.examples)} ({val.name})"
+            f"Training on {len(train.examples)} images with {boxes[0]} boxes ({train.name}), "
+            f"scoring on {len(val.examples)} with {boxes[1]} ({val.name})"
         )
         say(
             f"{self.steps} steps of {batch_size} images ({epochs:.1f} epochs), "

@@ -24,7 +24,8 @@ def average_precisions(
     """AP at IoU 0.5, 0.55, ..., 0.95, with -1 for a class without objects."""
     annotations: list[dict[str, object]] = []
     for image, truth in enumerate(truths):
-        boxes = corner_and_size(truth.boxes).tolist()
+        # Rounding undoes float32's error, which would decide overlaps that lie on a threshold.
+        boxes = corner_and_size(truth.boxes).round(3).tolist()
         for box, label, ignored in zip(boxes, truth.labels.tolist(), truth.ignored, strict=True):
             annotations.append(
                 {"id": len(annotations) + 1, "image_id": image, "category_id": label}
