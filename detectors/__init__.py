@@ -9,12 +9,12 @@ if TYPE_CHECKING:
     from detectors import ops
     from detectors.config import load_config
     from detectors.engine.loading import load
-    from detectors.engine.trainer import train
+    from detectors.studies.training import train
 
 __all__ = ["load", "load_config", "ops", "train"]
 __version__ = VERSION
 
-_HOMES = {"load": "engine.loading", "load_config": "config", "train": "engine.trainer"}
+_HOMES = {"load": "engine.loading", "load_config": "config", "train": "studies.training"}
 
 
 def __getattr__(name: str) -> Any:

@@ -24,3 +24,8 @@ def get_config() -> ConfigDict:
     config.train.update(batch_size=8, ema=0.998, evaluations=5)
     config.optimizer.update(learning_rate=1e-3, weight_decay=0.05, warmup_steps=50)
     return config
+
+
+def get_sweep() -> dict[str, str]:
+    """What `launch.py sweep` tries unless it is given a --space."""
+    return {"optimizer.learning_rate": "2e-4:5e-3:log", "optimizer.weight_decay": "1e-3:0.3:log"}

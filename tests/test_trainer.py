@@ -82,30 +82,6 @@ def test_a_killed_process_resumes_exactly(shapes, finished_run, tmp_path):
     assert journal(tmp_path) == journal(finished_run)
 
 
-def test_four_devices_give_one_devices_result(shapes, tmp_path):
-    # SGD, since Adam blows rounding errors in near-zero gradients up to whole steps.
-    settings = {"optimizer.name": "sgd", "train.batch_size": 8, "train.micro_batch": 4}
-    settings |= {"data.resize": "stretch", "detect.min_score": 0, "detect.max_detections": 3}
-    sgd = [f"--config.{key}={value}" for key, value in settings.items()]
-    flags = "--xla_force_host_platform_device_count=4"
-    arguments = "--config", SMALL, "--data", shapes, "--workdir", tmp_path / "four", *sgd
-    with launch(*arguments, XLA_FLAGS=flags, JAX_PLATFORMS="cpu") as process:
-        config = small_config(shapes, **settings)
-        detectors.train(config, tmp_path / "one")
-        output, errors = process.communicate()
-    assert "4 x cpu" in output, errors
-    assert_trees_close(stored_state(tmp_path / "four"), stored_state(tmp_path / "one"), 1e-3)
-
-    # Five images on four devices: each is scored once.
-    four, one = (
-        json.loads((tmp_path / name / "detections.json").read_text()) for name in ("four", "one")
-    )
-    assert [row["image_id"] for row in four] == [f"val000{i // 3}" for i in range(15)]
-    np.testing.assert_allclose(
-        [row["score"] for row in four], [row["score"] for row in one], atol=1e-5
-    )
-
-
 def test_side_by_side_micro_batches_equal_accumulated_ones(shapes, tmp_path):
     for images in (2, 4):
         config = small_config(

@@ -11,6 +11,10 @@ from detectors.structures import MAX_SIDE, RESIZE_MODES
 _MODEL = "a work folder, its checkpoints/best, a .safetensors or a Darknet .weights"
 _DATA = "a folder, .json, .yaml, .data or list; or voc, coco, kangaroo or tfds:NAME"
 _NAMES = "a class on each line, for weights or labels that only number them"
+_OVERRIDABLE: dict[str, Any] = {
+    "epilog": "--config.KEY=VALUE overrides any field, as in --config.train.steps=500",
+    "allow_abbrev": False,
+}
 _CLASSES: dict[str, Any] = {
     "type": lambda text: tuple(name.strip() for name in text.split(",") if name.strip()),
     "default": (),
@@ -27,17 +31,59 @@ def parse(argv: list[str]) -> argparse.Namespace:
     commands = parser.add_subparsers(dest="command", required=True)
 
     train = commands.add_parser(
-        "train",
-        help="train a detector, or continue a run (the default)",
-        epilog="--config.KEY=VALUE overrides any field, as in --config.train.steps=500",
-        allow_abbrev=False,
+        "train", help="train a detector, or continue a run (the default)", **_OVERRIDABLE
     )
-    train.add_argument(
-        "--config", required=True, help="an experiment's file, or a shipped one's name"
+    _add_experiment(train, "runs/EXPERIMENT-DATASET")
+    hosts = train.add_argument_group("several hosts (under Slurm's srun, none of these is needed)")
+    hosts.add_argument(
+        "--distributed", action="store_true", help="find the cluster, as on a TPU pod"
     )
-    _add_data(train, required=False)
-    train.add_argument(
-        "--workdir", type=_path, metavar="DIR", help="default: runs/EXPERIMENT-DATASET"
+    hosts.add_argument("--coordinator", metavar="HOST:PORT", help="where process 0 listens")
+    hosts.add_argument("--processes", type=_whole(1, 100_000), metavar="N")
+    hosts.add_argument("--process-id", type=_whole(0, 100_000), metavar="I")
+
+    sweep = commands.add_parser("sweep", help="try many settings, and rank them", **_OVERRIDABLE)
+    _add_experiment(sweep, "runs/sweep-EXPERIMENT-DATASET")
+    sweep.add_argument(
+        "--space",
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="KEY=VALUES",
+        help="A,B,C or LOW:HIGH or LOW:HIGH:log; default: the experiment's get_sweep()",
+    )
+    sweep.add_argument(
+        "--sampler", choices=("grid", "random", "tpe"), help="default: tpe for ranges, else grid"
+    )
+    sweep.add_argument("--trials", type=_whole(1, 100_000), help="in all; default: the grid, or 20")
+    sweep.add_argument(
+        "--prune",
+        action=argparse.BooleanOptionalAction,
+        help="stop trials that fall below the median; default: all but a grid's",
+    )
+
+    table = commands.add_parser("table", help="reproduce a paper's table", **_OVERRIDABLE)
+    table.add_argument("name", nargs="?", help="a shipped table or a .toml; none lists them")
+    _add_data(table, required=False)
+    table.add_argument(
+        "--workdir", type=_path, default="runs/tables", metavar="DIR", help="default: %(default)s"
+    )
+    table.add_argument("--rows", nargs="+", default=[], metavar="ROW", help="run only these")
+    table.add_argument(
+        "--dry-run", action="store_true", help="show the plan and its cost, and stop"
+    )
+    for command in (sweep, table):
+        command.add_argument(
+            "--seeds", type=_whole(1, 1000), default=1, help="runs of each; default: %(default)s"
+        )
+
+    report = commands.add_parser("report", help="write an HTML page on one run or several")
+    report.add_argument(
+        "folders", nargs="+", type=_path, metavar="DIR", help="training's or eval's"
+    )
+    report.add_argument("--data", type=_path, metavar="PATH", help="if the dataset has moved")
+    report.add_argument(
+        "--out", type=_path, metavar="FILE", help="default: report.html in the one DIR, or in runs/"
     )
 
     score = commands.add_parser("eval", help="score a model on a dataset")
@@ -121,8 +167,16 @@ def parse(argv: list[str]) -> argparse.Namespace:
         raise UserError(f"there is no command {argv[0]!r}. {suggest(argv[0], commands.choices)}")
     if argv and argv[0] not in (*commands.choices, "-h", "--help"):
         argv.insert(0, "train")
-    overrides = _take_overrides(argv) if argv[:1] == ["train"] else {}
+    overrides = _take_overrides(argv) if argv[:1] in (["train"], ["sweep"], ["table"]) else {}
     return parser.parse_args(argv or ["--help"], argparse.Namespace(overrides=overrides))
+
+
+def _add_experiment(command: argparse.ArgumentParser, usual_workdir: str) -> None:
+    command.add_argument(
+        "--config", required=True, help="an experiment's file, or a shipped one's name"
+    )
+    _add_data(command, required=False)
+    command.add_argument("--workdir", type=_path, metavar="DIR", help=f"default: {usual_workdir}")
 
 
 def _add_model(command: argparse.ArgumentParser) -> None:

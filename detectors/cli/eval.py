@@ -28,7 +28,7 @@ def _score_file(arguments: Namespace) -> int:
         raise UserError(f"{dataset.path}: {split.name} has no labelled object")
     imported = read_detections(arguments.detections, dataset, split, arguments.box_format)
     say_problems(imported.remarks + dataset.problems)
-    evaluation = evaluate_imported(imported, arguments.detections, dataset, split, arguments.iou)
+    evaluation = evaluate_imported(imported, dataset, split, arguments.iou)
     write_json(arguments.out / "metrics.json", evaluation.metrics)
     say_scores(evaluation.metrics)
     say(f"metrics.json is in {arguments.out}")

@@ -3,24 +3,14 @@
 from argparse import Namespace
 from pathlib import Path
 
-from detectors.config import load_config, override
-from detectors.engine.trainer import train
+from detectors.cli.cluster import join_cluster
+from detectors.cli.experiment import open_config, usual_name
 
 
 def run(arguments: Namespace) -> int:
-    config = load_config(arguments.config)
-    for key, text in arguments.overrides.items():
-        override(config, key, text)
-    if arguments.data:
-        config.data.path = arguments.data
-    if arguments.names:
-        config.data.names = str(arguments.names)
-    if arguments.classes:
-        config.data.classes = arguments.classes
-    name = Path(arguments.config).stem
-    if config.data.path:
-        path = Path(config.data.path).expanduser().resolve()
-        # Every dataset calls these the same.
-        name += f"-{path.parent.name if path.suffix in ('.yaml', '.yml', '.data') else path.stem}"
-    train(config, arguments.workdir or Path("runs", name))
+    join_cluster(arguments)  # before anything touches a device, as an experiment might
+    config = open_config(arguments)
+    from detectors.studies.training import train  # so that a mistyped key is answered sooner
+
+    train(config, arguments.workdir or Path("runs", usual_name(arguments, config)))
     return 0

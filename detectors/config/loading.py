@@ -1,10 +1,12 @@
 """Experiment files, and overrides typed on the command line."""
 
 import ast
+import copy
 import re
 import runpy
 from collections.abc import Mapping
 from functools import reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
@@ -13,23 +15,35 @@ from ml_collections import ConfigDict
 
 from detectors.errors import UserError, suggest
 
-_SHIPPED = Path(__file__).parents[2] / "experiments"
+SHIPPED = Path(__file__).parents[2] / "experiments"
 _BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
 
 
 def load_config(experiment: str | Path) -> ConfigDict:
     """Runs an experiment's `get_config()`. Takes its file, or a shipped experiment's name."""
-    shipped = {path.stem: path for path in sorted(_SHIPPED.glob("[!_]*.py"))}
+    config = _call(experiment, "get_config")
+    if not isinstance(config, ConfigDict):
+        raise UserError(f"{experiment}: get_config() must return a config")
+    return config
+
+
+def load_space(experiment: str | Path) -> dict[str, Any]:
+    """What an experiment's `get_sweep()` returns, if it has one."""
+    space = _call(experiment, "get_sweep") or {}
+    if not isinstance(space, dict):
+        raise UserError(f"{experiment}: get_sweep() must return a dict of keys and their values")
+    return space
+
+
+def _call(experiment: str | Path, function: str) -> Any:
+    shipped = {path.stem: path for path in sorted(SHIPPED.glob("[!_]*.py"))}
     path = shipped.get(str(experiment), Path(experiment))
     if not path.is_file():
         raise UserError(f"{experiment}: no such experiment. {suggest(path.stem, shipped)}")
     try:
-        config = runpy.run_path(str(path))["get_config"]()
+        return runpy.run_path(str(path)).get(function, lambda: None)()
     except Exception as error:
         raise UserError(f"{path}: {type(error).__name__}: {error}") from error
-    if not isinstance(config, ConfigDict):
-        raise UserError(f"{path}: get_config() must return a config")
-    return config
 
 
 def flatten(config: ConfigDict | Mapping[str, Any]) -> dict[str, Any]:
@@ -37,13 +51,31 @@ def flatten(config: ConfigDict | Mapping[str, Any]) -> dict[str, Any]:
     return flatten_dict(config.to_dict() if isinstance(config, ConfigDict) else config, sep=".")
 
 
-def override(config: ConfigDict, key: str, text: str) -> None:
-    """Sets the field with this dotted key to what `text` spells in the field's type."""
+def field_type(config: ConfigDict, key: str) -> type:
     if key not in flatten(config):
         raise UserError(f"the config has no {key}. {suggest(key, flatten(config))}")
     *sections, field = key.split(".")
-    section = reduce(lambda parent, name: parent[name], sections, config)
-    kind = section.get_type(field)
+    return reduce(getitem, sections, config).get_type(field)
+
+
+def spelled(value: Any) -> str:
+    """The text of the override that sets `value`."""
+    if isinstance(value, list | tuple):
+        return ",".join(map(spelled, value)) or "none"
+    return str(value).lower() if value is None or isinstance(value, bool) else str(value)
+
+
+def overridden(config: ConfigDict, overrides: Mapping[str, str]) -> ConfigDict:
+    config = copy.deepcopy(config)
+    for key, text in overrides.items():
+        override(config, key, text)
+    return config
+
+
+def override(config: ConfigDict, key: str, text: str) -> None:
+    """Sets the field with this dotted key to what `text` spells in the field's type."""
+    kind, (*sections, field) = field_type(config, key), key.split(".")
+    section = reduce(getitem, sections, config)
     try:
         section[field] = _parse(text, kind, sections == ["model"])
     except (ValueError, TypeError, KeyError, SyntaxError) as error:

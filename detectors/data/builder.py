@@ -34,7 +34,7 @@ class Builder:
         self.splits: dict[str, list[int]] = {}
         self.classes: dict[str, int] = {}
         self.category_ids: dict[str, dict[str, Id]] = {}  # by split, where the files have them
-        self._names_file = names
+        self._names_file = names.resolve() if names else None
         self._numbered: list[int] | None = None
         self._entries: list[_Entry] = []
         self._objects = array("d")
@@ -109,8 +109,8 @@ class Builder:
         ]
         splits = self._splits_of(examples)
         ids = self._ids(classes)
-        own_ids = bool(self.category_ids)
-        return Dataset(self.path, tuple(classes), ids, splits, self.problems, self.errors, own_ids)
+        notes = self.problems, self.errors, bool(self.category_ids), self._names_file
+        return Dataset(self.path, tuple(classes), ids, splits, *notes)
 
     def _usable_objects(self) -> np.ndarray:
         """Clipped, and in the order of their images."""

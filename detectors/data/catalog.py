@@ -62,13 +62,18 @@ DATASETS = {
         "7d3e150e827b7fa1abce3fbdeed2c93b1bec32567033955180ba5d440bceabf9",
     ),
 }
+DATASETS["voc2007"] = Source(DATASETS["voc"].archives[:2], "VOCdevkit/VOC2007")
+
+
+def home_of(name: str) -> Path:
+    return downloads.cache_folder() / "datasets" / name
 
 
 def fetch(name: str) -> Path:
     """The dataset's folder in the user's cache. It exists only once it is whole."""
-    source, home = DATASETS[name], downloads.cache_folder() / "datasets" / name
+    source, home = DATASETS[name], home_of(name)
     if not home.exists():
-        with downloads.exclusively(name):
+        with downloads.exclusively("datasets"):
             if not home.exists():  # another process may have been quicker
                 archives = downloads.fetch(source.archives, "Or give --data a copy that you have.")
                 with replacing(home) as draft:

@@ -35,6 +35,8 @@ class _Row(NamedTuple):
 
 
 class Imported(NamedTuple):
+    source: Path
+    box_format: str
     predictions: list[Prediction]  # for each image of the split
     unknown_classes: list[str]
     remarks: list[str]
@@ -73,7 +75,7 @@ def read_detections(path: Path, dataset: Dataset, split: Split, box_format: str)
             raise UserError(f"{path}: none of its images is in {split.name}. Give --split.")
         remarks.append(f"{path}: {outside} of its images are not in {split.name}, and not scored")
     predictions = [_prediction(found[example], dataset.classes) for example in split.examples]
-    return Imported(predictions, unknown, remarks)
+    return Imported(path, box_format, predictions, unknown, remarks)
 
 
 def _prediction(rows: list[tuple[float, ...]], classes: tuple[str, ...]) -> Prediction:

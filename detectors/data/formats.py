@@ -28,13 +28,20 @@ _MAX_WRAPPERS = 3  # folders that hold nothing but the next, as archives leave t
 
 
 def locate_dataset(name: str | Path) -> Path:
-    """A path; or `voc`, `coco`, `kangaroo` or `tfds:NAME`, which are fetched when first used."""
+    """A path; or a name in the catalog or `tfds:NAME`, which are fetched when first used."""
     path = Path(name).expanduser()
     if not path.exists() and str(name) in catalog.DATASETS:
         return catalog.fetch(str(name))
     if not path.exists() and str(name).startswith("tfds:"):
         return tfds.prepared(str(name).removeprefix("tfds:")).resolve()
     return path.resolve()
+
+
+def is_at_hand(name: str | None) -> bool:
+    """Whether `locate_dataset` has nothing to fetch."""
+    if name in catalog.DATASETS:
+        return Path(name).exists() or catalog.home_of(name).exists()
+    return bool(name) and not str(name).startswith("tfds:")
 
 
 def read_dataset(

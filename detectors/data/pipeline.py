@@ -33,8 +33,13 @@ class TrainingBatches:
         framings: Sequence[Framing],
         augmentation: Augmentation,
         seed: int,
+        rows: Sequence[int] | None = None,
     ) -> None:
-        """`framings` grow in size; multi-scale training draws among them."""
+        """`framings` grow in size; multi-scale training draws among them.
+
+        A host fills only the `rows` of a batch that its devices take.
+        """
+        self._rows = range(batch_size) if rows is None else rows
         self._framings, self._augmentation, self._seed = framings, augmentation, seed
         groups = defaultdict(list)
         for example in examples:
@@ -67,7 +72,8 @@ class TrainingBatches:
         examples = self.examples(step)
         canvas = framing.canvas_for(examples[0].image.width, examples[0].image.height)
         batch = Batch.blank(len(examples), canvas, self._capacity)
-        for row, example in enumerate(examples):
+        for row in self._rows:
+            example = examples[row]
             rng = np.random.default_rng([self._seed, _AUGMENT_STREAM, step, row])
             batch.images[row], boxes, kept, batch.windows[row] = self._augmentation.apply(
                 example, self._pixels(example), framing, rng

@@ -42,6 +42,7 @@ class Dataset:
     problems: list[str] = field(default_factory=list)  # each names its file
     errors: list[str] = field(default_factory=list)  # problems that no run can go on with
     own_ids: bool = False  # whether `category_ids` are the files', and no count of ours
+    names_file: Path | None = None  # that the user gave
 
     @property
     def smoke_test(self) -> bool:

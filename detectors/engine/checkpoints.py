@@ -29,8 +29,13 @@ class Checkpoints:
     def save(self, step: int, **items: Tree) -> None:
         if step == self.step:
             return
+        self.folder.mkdir(parents=True, exist_ok=True)
         options = ocp.CheckpointManagerOptions(
-            max_to_keep=1, enable_async_checkpointing=False, cleanup_tmp_directories=True
+            max_to_keep=1,
+            enable_async_checkpointing=False,
+            cleanup_tmp_directories=True,
+            create=False,
+            multiprocessing_options=_alone(),
         )
         parts = {
             name: ocp.args.PyTreeSave(_by_name(jax.device_get(tree)))
@@ -45,11 +50,18 @@ class Checkpoints:
     def restore(self, item: str, like: Tree) -> Tree:
         """One saved item, in the structure of `like`."""
         try:
-            with ocp.PyTreeCheckpointer() as checkpointer:
+            handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=_alone())
+            with ocp.Checkpointer(handler, multiprocessing_options=_alone()) as checkpointer:
                 stored = checkpointer.restore(self.folder / str(self.step) / item)
             return jax.tree.map_with_path(lambda path, _: np.asarray(stored[_name(path)]), like)
         except Exception as error:  # Orbax wraps what it meets in a bare Exception
             raise UserError(f"{self.folder}: the checkpoint is damaged ({error})") from error
+
+
+def _alone() -> ocp.options.MultiprocessingOptions:
+    """Or Orbax would wait for the other hosts of a run."""
+    host = jax.process_index()
+    return ocp.options.MultiprocessingOptions(primary_host=host, active_processes={host})
 
 
 def _name(path: jax.tree_util.KeyPath) -> str:

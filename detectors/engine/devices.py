@@ -15,6 +15,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jax.typing import DTypeLike
 
+from detectors.engine import hosts
 from detectors.errors import UserError
 from detectors.structures import Canvas
 
@@ -66,9 +67,19 @@ class Layout:
         """Puts arrays on the devices with leading axes (passes, groups, micro_batch)."""
         leading = (self.passes, self.groups, self.micro_batch)
         batch = jax.tree.map(lambda x: x.reshape(*leading, *x.shape[1:]), batch)
-        return jax.device_put(
-            batch, NamedSharding(self.mesh, PartitionSpec(None, "group", "image"))
-        )
+        return hosts.place(batch, self._sharded)
+
+    @property
+    def own_rows(self) -> list[int]:
+        """The images of a batch that this host's devices take."""
+        leading = (self.passes, self.groups, self.micro_batch)
+        rows = np.arange(math.prod(leading)).reshape(leading)
+        parts = self._sharded.addressable_devices_indices_map(leading).values()
+        return sorted(row for part in parts for row in rows[part].ravel().tolist())
+
+    @property
+    def _sharded(self) -> NamedSharding:
+        return NamedSharding(self.mesh, PartitionSpec(None, "group", "image"))
 
     @property
     def replicated(self) -> NamedSharding:

@@ -12,13 +12,14 @@ from PIL import Image
 
 from detectors import drawing, metrics
 from detectors.data.class_names import match_classes
-from detectors.data.detections import Imported
+from detectors.data.detections import Imported, read_detections
+from detectors.data.formats import read_dataset
 from detectors.data.framing import Framing
 from detectors.data.records import Dataset, Example, Id, is_labelled
-from detectors.data.splits import Split
+from detectors.data.splits import HELD_OUT, Split, named_split
 from detectors.engine.results import detections_file
 from detectors.errors import UserError
-from detectors.files import write_json
+from detectors.files import read_json, write_json
 from detectors.structures import DISPLAY_SCORE, Canvas, Prediction
 
 if TYPE_CHECKING:  # scoring a file needs no JAX
@@ -60,7 +61,9 @@ def evaluate(model: Predictor, dataset: Dataset, split: Split, voc_iou: float = 
             f"is in {dataset.path} ({', '.join(classes)})"
         )
     predictions = []
-    for found in model.predict([example.image for example in split.examples], model.min_score):
+    for found in model.predict_together(
+        [example.image for example in split.examples], model.min_score
+    ):
         labels = translation[found.labels]
         predictions.append(found._replace(labels=labels, classes=classes).select(labels >= 0))
     protocol = {
@@ -82,10 +85,37 @@ def evaluate(model: Predictor, dataset: Dataset, split: Split, voc_iou: float = 
 
 
 def evaluate_imported(
-    imported: Imported, source: Path, dataset: Dataset, split: Split, voc_iou: float
+    imported: Imported, dataset: Dataset, split: Split, voc_iou: float
 ) -> Evaluation:
-    protocol = {"detections": str(source), "classes_only_in_model": imported.unknown_classes}
+    protocol = {
+        "detections": str(imported.source.resolve()),
+        "box_format": imported.box_format,
+        "classes_only_in_model": imported.unknown_classes,
+    }
     return _scored(dataset, split, imported.predictions, voc_iou, protocol)
+
+
+def stored_evaluation(folder: Path, figures: dict[str, Any], data: Path | None) -> Evaluation:
+    """What training or `eval` left in `folder`, with its dataset read again."""
+    protocol, run = figures["protocol"], folder / "run.json"
+    record = read_json(run, dict[str, Any], "a run's record") if run.exists() else {}
+    names = protocol.get("names") and Path(protocol["names"])
+    box_format = protocol.get("box_format", "xyxy")
+    dataset = read_dataset(
+        data or Path(protocol["data"]), "step" in protocol, names, (), box_format
+    )
+    dataset = dataset.with_classes(list(figures["per_class"]))
+    if protocol["split"] == HELD_OUT:
+        held_out = set(protocol.get("held_out") or record.get("held_out") or ())
+        split = Split(HELD_OUT, [e for e in dataset.splits["all"] if e.file_name in held_out])
+    else:
+        split = named_split(dataset, protocol["split"])
+    objects = sum(int(np.sum(~example.difficult)) for example in split.examples)
+    if (len(split.examples), objects) != (protocol["images"], figures["objects"]):
+        raise UserError(f"{dataset.path} has changed since it was scored")
+    source = Path(protocol.get("detections", folder / "detections.json"))
+    predictions = read_detections(source, dataset, split, box_format).predictions
+    return Evaluation(figures, dataset.ids_in(split.name), split.examples, predictions)
 
 
 def truths_of(examples: Sequence[Example]) -> list[metrics.Truth]:
@@ -123,5 +153,7 @@ def _scored(
         truths, found = truths_of([examples[i] for i in order]), [predictions[i] for i in order]
         figures = metrics.score(truths, found, dataset.classes, voc_iou, DISPLAY_SCORE)
     data = {"data": str(dataset.path), "split": split.name, "smoke_test": dataset.smoke_test}
-    figures["protocol"] = data | protocol | figures["protocol"]
+    data |= {"names": str(dataset.names_file)} if dataset.names_file else {}
+    held_out = {"held_out": [e.file_name for e in examples]} if split.name == HELD_OUT else {}
+    figures["protocol"] = data | protocol | figures["protocol"] | held_out
     return Evaluation(figures, dataset.ids_in(split.name), examples, predictions)

@@ -1,20 +1,27 @@
 """From a config and its data to the record of a run, new or continued."""
 
+import copy
 import hashlib
 import math
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from jax.typing import DTypeLike
 from ml_collections import ConfigDict
 
+from detectors.config import validate
 from detectors.console import say
+from detectors.data.class_names import VOC
+from detectors.data.formats import locate_dataset, read_dataset
 from detectors.data.records import Dataset, is_labelled
 from detectors.data.splits import HELD_OUT, Split, training_splits
+from detectors.engine.devices import compute_dtype
 from detectors.engine.predictor import framing_for
-from detectors.engine.workdir import RunRecord, Workdir
+from detectors.engine.workdir import Progress, RunRecord
 from detectors.errors import UserError
-from detectors.models.detector import build_detector
+from detectors.models.detector import Detector, build_detector
 from detectors.structures import Canvas
 
 _USUAL_EPOCHS = 20  # of a run that states no length
@@ -22,24 +29,45 @@ _USUAL_EPOCHS = 20  # of a run that states no length
 
 @dataclass(frozen=True)
 class Plan:
+    config: ConfigDict
     record: RunRecord
     dataset: Dataset
     train: Split
     val: Split
 
+    @property
+    def digest(self) -> str:
+        return _digest(self.train, self.val)
 
-def plan_run(config: ConfigDict, dataset: Dataset, workdir: Workdir) -> Plan:
-    # A run that never reached a checkpoint has nothing to continue or to lose.
-    record = (
-        None if workdir.latest.step is None and workdir.best.step is None else workdir.read_record()
-    )
+
+def check_config(config: ConfigDict) -> Detector:
+    """All that can be checked without the data. Returns a stand-in for the run's detector."""
+    validate(config)
+    detector = _detector(config, len(VOC), compute_dtype(config.train.precision))
+    framing_for(detector, config.data.resize, config.data.long_side_ratio)
+    return detector.fitted_to(np.ones((1, 2)), 0)
+
+
+def open_data(config: ConfigDict) -> Dataset:
+    data = config.data
+    if not data.path:
+        raise UserError("this experiment needs a dataset: give --data PATH")
+    names = Path(data.names).expanduser().resolve() if data.names else None
+    return read_dataset(locate_dataset(data.path), names=names, classes=data.classes)
+
+
+def plan_run(config: ConfigDict, dataset: Dataset, progress: Progress) -> Plan:
+    config, record = copy.deepcopy(config), progress.record
+    config.data.path = str(dataset.path)
+    if config.data.names:
+        config.data.names = str(Path(config.data.names).expanduser().resolve())
     dataset = as_recorded(dataset, record) if record else dataset
-    train, val = _splits(dataset, config.data.to_dict(), record.held_out if record else None)
+    train, val = chosen_splits(dataset, config.data.to_dict(), record.held_out if record else None)
     for split in (train, val):
         if not is_labelled(split.examples):
             raise UserError(f"{dataset.path}: {split.name} has no labelled object")
     if record is None:
-        return Plan(_new_record(config, dataset, train, val), dataset, train, val)
+        return Plan(config, _new_record(config, dataset, train, val), dataset, train, val)
 
     differences = record.differences(config)
     same_data = record.data_digest == _digest(train, val)
@@ -48,11 +76,13 @@ def plan_run(config: ConfigDict, dataset: Dataset, workdir: Workdir) -> Plan:
             differences.pop(key, None)
     if tuple(record.classes) != dataset.classes:
         differences["classes"] = f"classes: {record.classes} there, {list(dataset.classes)} now"
-    if not same_data and (workdir.path / "metrics.json").exists():
+    if not same_data and progress.finished:
         differences["data"] = "the images or labels have changed since it finished"
     if differences:
         raise UserError(
-            "\n  ".join([f"{workdir.path} holds a run with another config:", *differences.values()])
+            "\n  ".join(
+                [f"{progress.path} holds a run with another config:", *differences.values()]
+            )
             + "\nChoose another --workdir, or delete that one."
         )
     if not same_data:
@@ -60,7 +90,7 @@ def plan_run(config: ConfigDict, dataset: Dataset, workdir: Workdir) -> Plan:
             "Warning: the images or labels have changed since this run began. "
             "It goes on with the new ones."
         )
-    return Plan(record, dataset, train, val)
+    return Plan(config, record, dataset, train, val)
 
 
 def as_recorded(dataset: Dataset, record: RunRecord, keep_subset: bool = False) -> Dataset:
@@ -76,15 +106,15 @@ def as_recorded(dataset: Dataset, record: RunRecord, keep_subset: bool = False) 
 def recorded_val_split(record: RunRecord, dataset: Dataset) -> Split | None:
     """The split that a run was scored on, if this is the run's dataset, wherever it lies now."""
     try:
-        train, val = _splits(dataset, record.config["data"], record.held_out)
+        train, val = chosen_splits(dataset, record.config["data"], record.held_out)
     except UserError:
         return None
     same_place = record.config["data"]["path"] == str(dataset.path)
     return val if same_place or record.data_digest == _digest(train, val) else None
 
 
-def _splits(
-    dataset: Dataset, data: dict[str, Any], held_out: list[str] | None
+def chosen_splits(
+    dataset: Dataset, data: dict[str, Any], held_out: list[str] | None = None
 ) -> tuple[Split, Split]:
     train, val = (
         None if data[key] == "auto" else data[key] for key in ("train_split", "val_split")
@@ -92,13 +122,18 @@ def _splits(
     return training_splits(dataset, train, val, data["use_test_split"], data["seed"], held_out)
 
 
-def _new_record(config: ConfigDict, dataset: Dataset, train: Split, val: Split) -> RunRecord:
-    fields: dict[str, Any] = config.model.to_dict()
+def _detector(config: ConfigDict, num_classes: int, dtype: DTypeLike) -> Detector:
     data = config.data
     canvas = data.image_size and Canvas(data.image_size, data.image_height or data.image_size)
-    detector = build_detector(fields, len(dataset.classes), np.float32, canvas)
+    detector = build_detector(config.model.to_dict(), num_classes, dtype, canvas)
     if detector.canvas_multiple is None and data.multi_scale:
         raise UserError("data.multi_scale must be false: this model's layers fit only one canvas")
+    return detector
+
+
+def _new_record(config: ConfigDict, dataset: Dataset, train: Split, val: Split) -> RunRecord:
+    fields, data = config.model.to_dict(), config.data
+    detector = _detector(config, len(dataset.classes), np.float32)
     framing = framing_for(detector, data.resize, data.long_side_ratio)
     fitted = detector.fitted_to(framing.box_sizes(train.examples), data.seed)
     most_objects = max(len(example.boxes) for example in train.examples)

@@ -22,6 +22,7 @@ from detectors.boxes import areas
 from detectors.data.framing import Framing
 from detectors.data.images import ImageFile, Pixels, default_workers, reduce_for
 from detectors.data.placement import Placement
+from detectors.engine import hosts
 from detectors.engine.devices import compute_dtype
 from detectors.engine.workdir import RunRecord
 from detectors.errors import UserError
@@ -142,7 +143,7 @@ class Predictor:
 
         Decoding, the network and the caller's work overlap, a bounded number of batches apart.
         """
-        size = jax.device_count()
+        size = jax.local_device_count()
         if jax.default_backend() != "cpu":
             fitting = _ACCELERATOR_PIXELS // math.prod(self.framing.largest)
             size *= int(np.clip(fitting, 1, _ACCELERATOR_BATCH))
@@ -159,6 +160,12 @@ class Predictor:
                     running.append(self._start(list(decoding.popleft()), size, score))
                 if running and (len(running) > 1 or not sources):
                     yield from running.popleft()
+
+    def predict_together(self, images: Sequence[Source], score: float) -> list[Prediction]:
+        """Every host of a run calls this, takes its share, and gets all the predictions."""
+        count = jax.process_count()
+        shares = hosts.gathered(lambda: self.predict(images[jax.process_index() :: count], score))
+        return [shares[row % count][row // count] for row in range(len(images))]
 
     def _prepare(self, source: Source) -> _Prepared | UserError:
         try:
@@ -225,7 +232,7 @@ def _detect(detector: Detector, max_detections: int, variables: Variables, *inpu
 
 
 def _sharding(*axes: str) -> NamedSharding:
-    return NamedSharding(Mesh(np.array(jax.devices()), ("image",)), PartitionSpec(*axes))
+    return NamedSharding(Mesh(np.array(jax.local_devices()), ("image",)), PartitionSpec(*axes))
 
 
 def _opened(source: Source) -> ImageFile | Pixels:

@@ -2,10 +2,10 @@
 
 import copy
 import math
-import os
 import time
 from collections import deque
-from contextlib import closing
+from collections.abc import Callable
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,19 +16,16 @@ from detectors.config import validate
 from detectors.console import say, say_problems
 from detectors.data.augment import Augmentation
 from detectors.data.check import checked
-from detectors.data.formats import locate_dataset, read_dataset
 from detectors.data.images import default_workers
 from detectors.data.pipeline import TrainingBatches
 from detectors.data.shapes import write_shapes
-from detectors.engine import devices
+from detectors.engine import devices, hosts
 from detectors.engine.evaluation import Evaluation, evaluate
 from detectors.engine.initial_weights import frozen_layers, initial_variables
 from detectors.engine.journal import Journal, open_journal
-from detectors.engine.loading import load
 from detectors.engine.optimizer import Hyper, Optimizer
-from detectors.engine.plan import Plan, plan_run
+from detectors.engine.plan import Plan, open_data, plan_run
 from detectors.engine.predictor import Predictor, framing_for
-from detectors.engine.results import say_scores
 from detectors.engine.signals import Stopped, deferred_signals
 from detectors.engine.step import StepLog, TrainState, compiled_step
 from detectors.engine.workdir import Workdir
@@ -37,24 +34,34 @@ from detectors.errors import UserError, summarised
 _STEPS_AHEAD = 2  # the host reads a step's log only once this many more are queued on the device
 _BATCHES_DRAWN = 3
 
+OnScore = Callable[[float, float], None]  # takes the share of the run done, and the monitored score
 
-def train(config: ConfigDict, workdir: str | os.PathLike[str]) -> dict[str, Any]:
-    """Trains, or continues the run in `workdir`, and returns the content of `metrics.json`."""
+
+class DivergedError(UserError):
+    pass
+
+
+def run_training(config: ConfigDict, path: Path, on_score: OnScore | None = None) -> Evaluation:
+    """Trains, or continues the run in the work folder at `path`."""
     validate(config)
-    config = copy.deepcopy(config)
-    if not (config.data.path or config.data.shapes):
-        raise UserError("this experiment needs a dataset: give --data PATH")
-    folder = Workdir(Path(workdir).expanduser())
-    with folder.held():
-        path = config.data.path or write_shapes(folder.path / "shapes", config.data.seed)
-        names = Path(config.data.names).expanduser().resolve() if config.data.names else None
-        dataset = read_dataset(locate_dataset(path), names=names, classes=config.data.classes)
-        config.data.update(path=str(dataset.path), names=str(names) if names else None)
-        evaluation = _Run(config, plan_run(config, dataset, folder), folder).finish()
-        evaluation.write(folder.path)
-    say_scores(evaluation.metrics)
-    say(f"Scores are in {folder.path / 'metrics.json'}, and pictures in {folder.pictures}")
-    return evaluation.metrics
+    config, workdir = copy.deepcopy(config), Workdir(path)
+    with ExitStack() as stack:
+        hosts.led(lambda: stack.enter_context(workdir.held()))
+        if config.data.shapes and not config.data.path:
+            config.data.path = str(
+                hosts.led(lambda: write_shapes(path / "shapes", config.data.seed))
+            )
+        progress, plans = hosts.led(workdir.progress), []
+
+        def plan_here() -> str:
+            plans.append(plan_run(config, open_data(config), progress))
+            return plans[0].digest
+
+        if len(set(hosts.gathered(plan_here))) > 1:
+            raise UserError(f"the hosts see different images or labels in {config.data.path}")
+        evaluation = _Run(plans[0], workdir, on_score).finish()
+        hosts.led(lambda: evaluation.write(path))
+    return evaluation
 
 
 class _Best(NamedTuple):
@@ -63,78 +70,82 @@ class _Best(NamedTuple):
 
 
 class _Run:
-    def __init__(self, config: ConfigDict, plan: Plan, workdir: Workdir) -> None:
-        self.config, self.plan, self.workdir = config, plan, workdir
+    def __init__(self, plan: Plan, workdir: Workdir, on_score: OnScore | None) -> None:
+        self.config, self.plan, self.workdir, self.on_score = plan.config, plan, workdir, on_score
         self.steps = plan.record.steps
         self.detector = plan.record.detector()
-        self.optimizer = Optimizer(config.optimizer.name, config.optimizer.schedule)
+        self.optimizer = Optimizer(self.config.optimizer.name, self.config.optimizer.schedule)
 
-        data, train = config.data, config.train
+        data, train = self.config.data, self.config.train
         framing = framing_for(self.detector, data.resize, data.long_side_ratio)
         framings = framing.rescaled(data.multi_scale_range) if data.multi_scale else [framing]
-        augmentation = Augmentation(**data.augment)
-        self.batches = TrainingBatches(
-            plan.train.examples, train.batch_size, framings, augmentation, config.seed
-        )
         fitting = train.images_per_pass or devices.images_that_fit(
             framings[-1].largest, self.detector.dtype
         )
         self.layout = devices.Layout.plan(train.batch_size, train.micro_batch, fitting)
-
         self.workers = data.workers or default_workers()
 
-        findings = checked(plan.dataset, plan.train.examples + plan.val.examples, self.workers)
-        if findings.errors:
-            raise UserError(summarised(findings.errors))
-        say_problems(findings.problems)
+        hosts.led(self._check_data)
         self._say_summary()
-        state, self.best = self._starting_point()
+        self.batches = TrainingBatches(
+            plan.train.examples,
+            train.batch_size,
+            framings,
+            Augmentation(**data.augment),
+            self.config.seed,
+            self.layout.own_rows,
+        )
+        state, self.best = hosts.led(self._starting_point)
         self.step = int(state.step)
-        self.state: TrainState = jax.device_put(state, self.layout.replicated)
+        self.state: TrainState = hosts.place(state, self.layout.replicated)
         self.unread: deque[tuple[int, StepLog]] = deque()
         self.evaluation: Evaluation | None = None
         self.saved_at = time.monotonic()
-        workdir.write_record(plan.record)
+        hosts.led(lambda: workdir.write_record(plan.record))
 
     def finish(self) -> Evaluation:
         """Trains to the end, and scores the weights that `load` gives for the work folder."""
         if not self._finished:
-            batch_size = self.config.train.batch_size
-            with open_journal(
-                self.workdir, self.detector, self.step, self.steps, batch_size
-            ) as journal:
+            with open_journal(self.workdir, self.plan.record, self.step) as journal:
                 self._train(journal)
+        final = self.workdir.final(self.plan.record)
+        step = hosts.led(lambda: final.step or 0)
         if self.step < self.steps:
-            say(f"Stopped early: the best score was at step {self.workdir.best.step}")
-        if self.evaluation and self.workdir.final(self.plan.record).step == self.step:
+            say(f"Stopped early: the best score was at step {step}")
+        if self.evaluation and step == self.step:
             return self.evaluation
-        return evaluate(load(self.workdir.path), self.plan.dataset, self.plan.val)
+        weights = hosts.led(lambda: final.restore("weights", self.detector.variable_shapes()))
+        return self._evaluate(weights, step)
 
     def _train(self, journal: Journal) -> None:
         train = self.config.train
         train_step = compiled_step(self.detector, self.optimizer, self.layout)
-        hyper = jax.device_put(Hyper.of(self.config, self.steps), self.layout.replicated)
+        hyper = hosts.place(Hyper.of(self.config, self.steps), self.layout.replicated)
         batches = self.batches.stream(self.step, self.steps, self.workers)
         with closing(batches), deferred_signals() as signals:
             for batch in batches:
                 self.state, log = train_step(self.state, self.layout.shard(batch), hyper)
                 self.step += 1
-                self.unread.append((self.step, jax.copy_to_host_async(log)))
+                self.unread.append((self.step, jax.copy_to_host_async(hosts.local(log))))
                 if self.step <= _BATCHES_DRAWN:
-                    journal.add_batch(self.step, batch, self.plan.record.classes)
+                    journal.add_batch(self.step, batch, self.layout.own_rows)
                 self._read_logs(journal, leave=_STEPS_AHEAD)
 
+                # Hosts must stop at the same step, and asking them all has its price.
+                can_stop = jax.process_count() == 1 or self.step % train.log_every == 0
+                signal = hosts.highest(signals[0] if signals else 0) if can_stop else 0
                 overdue = time.monotonic() - self.saved_at >= 60 * train.checkpoint_minutes
-                if self._is_scored(self.step) or overdue or signals:
+                if self._is_scored(self.step) or overdue or signal:
                     self._read_logs(journal, leave=0)  # so that only finite states are saved
                     if self._is_scored(self.step):
                         self._score(journal)
                     self._save()
                     if self._finished:
                         return
-                    if signals:
+                    if signal:
+                        hosts.highest(0)  # none leaves before the leader has saved
                         say(f"Saved step {self.step}. The same command continues the run.")
-                        raise Stopped(signals[0])
+                        raise Stopped(signal)
 
     @property
     def _finished(self) -> bool:
@@ -153,7 +164,7 @@ class _Run:
             for name, value in (figures | {"gradient": log.gradient_norm}).items():
                 if not math.isfinite(value):
                     files = ", ".join(e.image.path.name for e in self.batches.examples(step - 1))
-                    raise UserError(
+                    raise DivergedError(
                         f"the {name} is {value} at step {step}, on {files}. The last good "
                         "checkpoint stays. Check those labels, or lower optimizer.learning_rate."
                     )
@@ -161,21 +172,28 @@ class _Run:
             journal.add_step(step, log, write=due)
 
     def _score(self, journal: Journal) -> None:
-        weights = self.state.weights()
-        model = Predictor.of(self.plan.record, weights, self.step)
-        self.evaluation = evaluate(model, self.plan.dataset, self.plan.val)
+        weights = hosts.local(self.state).weights()
+        self.evaluation = self._evaluate(weights, self.step)
         journal.add_evaluation(self.step, self.evaluation)
         score = self.evaluation.metrics[self.config.train.monitor]
+        if self.on_score:
+            self.on_score(self.step / self.steps, score)
         if score > self.best.score:
             self.best = _Best(score)
-            self.workdir.best.save(self.step, weights=weights)
+            hosts.led(lambda: self.workdir.best.save(self.step, weights=weights))
         else:
             self.best = _Best(self.best.score, self.best.evaluations_since + 1)
 
+    def _evaluate(self, weights: Any, step: int) -> Evaluation:
+        model = Predictor.of(self.plan.record, weights, step)
+        return evaluate(model, self.plan.dataset, self.plan.val)
+
     def _save(self) -> None:
-        self.workdir.latest.save(
-            self.step, weights=self.state.weights(), training=(self.state, self.best)
-        )
+        if hosts.is_leader():
+            state = hosts.local(self.state)
+            self.workdir.latest.save(
+                self.step, weights=state.weights(), training=(state, self.best)
+            )
         self.saved_at = time.monotonic()
 
     def _starting_point(self) -> tuple[TrainState, _Best]:
@@ -194,6 +212,13 @@ class _Run:
         shapes = jax.eval_shape(new_state, self.detector.variable_shapes())
         state, best = self.workdir.latest.restore("training", (shapes, _Best()))
         return state, _Best(float(best.score), int(best.evaluations_since))
+
+    def _check_data(self) -> None:
+        plan = self.plan
+        findings = checked(plan.dataset, plan.train.examples + plan.val.examples, self.workers)
+        if findings.errors:
+            raise UserError(summarised(findings.errors))
+        say_problems(findings.problems)
 
     def _say_summary(self) -> None:
         plan, layout, batch_size = self.plan, self.layout, self.config.train.batch_size

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import filelock
 from ml_collections import ConfigDict
@@ -30,9 +30,10 @@ _OUTPUTS = (
     "metrics.json",
     "metrics.jsonl",
     "detections.json",
+    "report.html",
 )
 # These change how a run proceeds and not what it learns, so they may differ when it resumes.
-_FREE_KEYS = {
+FREE_KEYS = {
     "data.workers",
     "train.images_per_pass",
     "train.log_every",
@@ -73,9 +74,17 @@ class RunRecord:
         before = json.loads(json.dumps(before))
         return {
             key: f"{key}: {before[key]!r} there, {now[key]!r} now"
-            for key in sorted(before.keys() & now.keys() - _FREE_KEYS)
+            for key in sorted(before.keys() & now.keys() - FREE_KEYS)
             if before[key] != now[key]
         }
+
+
+class Progress(NamedTuple):
+    """What a work folder holds of an earlier run."""
+
+    path: Path
+    record: RunRecord | None
+    finished: bool
 
 
 class Workdir:
@@ -114,6 +123,12 @@ class Workdir:
         raise UserError(
             f"{self._record} has format {fields['format_version']}: upgrade jax-detectors"
         )
+
+    def progress(self) -> Progress:
+        # A run that never reached a checkpoint has nothing to continue or to lose.
+        began = self.latest.step is not None or self.best.step is not None
+        record = self.read_record() if began else None
+        return Progress(self.path, record, (self.path / "metrics.json").exists())
 
     def write_record(self, record: RunRecord) -> None:
         write_json(self._record, asdict(record))

@@ -22,6 +22,17 @@ def average_precisions(
     truths: Sequence[Truth], predictions: Sequence[Prediction], num_classes: int
 ) -> Float[np.ndarray, "10 classes"]:
     """AP at IoU 0.5, 0.55, ..., 0.95, with -1 for a class without objects."""
+    evaluation = matched(truths, predictions, num_classes)
+    evaluation.accumulate()
+    assert evaluation.eval is not None
+    # Axes: IoU, recall, class, size range, cap on detections.
+    return np.asarray(evaluation.eval["precision"])[:, :, :, 0, 0].mean(axis=1)
+
+
+def matched(
+    truths: Sequence[Truth], predictions: Sequence[Prediction], num_classes: int
+) -> hotcoco.COCOeval:
+    """An image's id is its place, and a category's its label."""
     annotations: list[dict[str, object]] = []
     for image, truth in enumerate(truths):
         # Rounding undoes float32's error, which would decide overlaps that lie on a threshold.
@@ -50,8 +61,7 @@ def average_precisions(
         for image, found in enumerate(predictions)
     ]
     evaluation = hotcoco.COCOeval(expected, expected.load_res(np.concatenate(rows)), "bbox")
+    evaluation.params.area_rng, evaluation.params.area_rng_lbl = [[0, 1e10]], ["all"]
+    evaluation.params.max_dets = [MAX_DETECTIONS]
     evaluation.evaluate()
-    evaluation.accumulate()
-    assert evaluation.eval is not None
-    # Axes: IoU, recall, class, size range (all sizes first), cap on detections (100 last).
-    return np.asarray(evaluation.eval["precision"])[:, :, :, 0, -1].mean(axis=1)
+    return evaluation

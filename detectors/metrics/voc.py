@@ -31,6 +31,10 @@ class Ranking:
         first = np.searchsorted(10 * np.cumsum(self.hits), np.arange(11) * self.objects)
         return float(np.append(self._envelope(), 0)[first].mean())
 
+    def precisions_at(self, recalls: np.ndarray) -> np.ndarray:
+        first = np.searchsorted(np.cumsum(self.hits) / self.objects, recalls)
+        return np.append(self._envelope(), 0)[first]
+
     def _envelope(self) -> np.ndarray:
         precision = np.cumsum(self.hits) / np.arange(1, len(self.hits) + 1)
         return np.maximum.accumulate(precision[::-1])[::-1]
@@ -40,7 +44,7 @@ def rank(
     truths: Sequence[Truth], predictions: Sequence[Prediction], num_classes: int, iou: float
 ) -> list[Ranking]:
     """A ranking for each class. Equal scores keep the order in which they were given."""
-    outcomes = [_match(*image, iou) for image in zip(truths, predictions, strict=True)]
+    outcomes = [match(*image, iou) for image in zip(truths, predictions, strict=True)]
     hits, counted = (np.concatenate(part) for part in zip(*outcomes, strict=True))
     scores = np.concatenate([prediction.scores for prediction in predictions])
     labels = np.concatenate([prediction.labels for prediction in predictions])
@@ -55,7 +59,7 @@ def rank(
     ]
 
 
-def _match(truth: Truth, found: Prediction, iou: float) -> tuple[np.ndarray, np.ndarray]:
+def match(truth: Truth, found: Prediction, iou: float) -> tuple[np.ndarray, np.ndarray]:
     """Which detections are hits, and which count at all.
 
     A detection goes to the object of its class that it overlaps most, even if that one is taken.

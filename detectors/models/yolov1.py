@@ -12,6 +12,7 @@ from detectors.models.yolo.base import Anchors, NamedYolo
 from detectors.models.yolo.detection_layer import PAPER_LOSS, DetectionLayer
 from detectors.nets.darknet import EXTRACTION, REFERENCE, Conv, ConvStack, Pool, Recipe
 from detectors.nets.layers import Connected, Local, Map, scaled
+from detectors.nets.vgg import Vgg16
 from detectors.nets.wiring import Dropout
 from detectors.structures import Canvas
 
@@ -19,7 +20,7 @@ _STRIDE = 64
 
 
 class _Network(NamedTuple):
-    backbone: Recipe
+    backbone: Recipe | None  # None is VGG16
     neck: Recipe
     dense: tuple[tuple[int, str], ...] = ()  # features and activation
     local: int = 0  # features of a locally connected layer
@@ -34,6 +35,7 @@ _NETWORKS = {
     "yolo": _Network(EXTRACTION, _FOUR_MORE, ((4096, "leaky"),)),
     "fast": _Network(REFERENCE, (Conv(1024), Conv(1024)), ((256, "linear"), (4096, "leaky"))),
     "tutorial": _Network(_TUTORIAL, _FOUR_MORE[1:], ((4096, "leaky"),)),
+    "vgg16": _Network(None, (Pool(), *_FOUR_MORE), ((4096, "leaky"),)),
     # Darknet's yolov1.cfg and yolov1-tiny.cfg of today
     "local": _Network(EXTRACTION, _FOUR_MORE, local=256),
     "tiny": _Network(REFERENCE, (Conv(256),)),
@@ -93,7 +95,10 @@ class YoloV1(NamedYolo):
     def __call__(self, images: Images) -> list[Map]:
         network = _NETWORKS[self.network]
         x = self.pixels(images)
-        x = ConvStack(network.backbone, self.width, self.batch_norm, name="backbone")(x)[-1]
+        if network.backbone is None:
+            x = Vgg16(self.width, name="backbone")(x)[-1]
+        else:
+            x = ConvStack(network.backbone, self.width, self.batch_norm, name="backbone")(x)[-1]
         x = ConvStack(network.neck, self.head_width, self.batch_norm, name="neck")(x)[-1]
         if network.local:
             x = Local(scaled(network.local, self.head_width), name="local")(x)

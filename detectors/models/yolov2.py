@@ -8,12 +8,12 @@ from detectors.errors import UserError
 from detectors.models.detector import Images
 from detectors.models.yolo.base import Anchors, NamedYolo
 from detectors.models.yolo.region_layer import PAPER_LOSS, RegionLayer
-from detectors.nets.darknet import DARKNET19, TINY, ConvStack
+from detectors.nets.darknet import DARKNET19, EXTRACTION, TINY, ConvStack
 from detectors.nets.layers import ConvBlock, Map, scaled
 from detectors.nets.wiring import Reorg, Route
 
 _STRIDE = 32
-_BACKBONES = {"darknet19": DARKNET19, "tiny": TINY}
+_BACKBONES = {"darknet19": DARKNET19, "extraction": EXTRACTION, "tiny": TINY}
 
 
 def _in_pixels(*cells: tuple[float, float]) -> Anchors:
@@ -44,15 +44,20 @@ def yolov2_config() -> ConfigDict:
 class YoloV2(NamedYolo):
     """The paper's `wide` passthrough takes all 512 fine channels; the later `narrow` one takes 64.
 
-    The tiny form has no passthrough.
+    The tiny form has no passthrough. `offset` locations are those of the paper's first try at
+    anchors: an RPN's, which any cell can move anywhere.
     """
 
     backbone: str = "darknet19"
     passthrough: str = "wide"
+    location: str = "direct"
+
+    CONVENTIONS = ("location",)
 
     def __post_init__(self) -> None:
         self.check_choice("backbone", _BACKBONES)
         self.check_choice("passthrough", ("wide", "narrow", "none"))
+        self.check_choice("location", ("direct", "offset"))
         super().__post_init__()
         if not self.anchors:
             raise UserError("model.anchors: YOLOv2 needs at least one")
@@ -64,7 +69,7 @@ class YoloV2(NamedYolo):
     @property
     def output_layer(self) -> RegionLayer:
         cells = tuple((width / _STRIDE, height / _STRIDE) for width, height in self.anchors)
-        return RegionLayer(self.num_classes, cells)
+        return RegionLayer(self.num_classes, cells, direct=self.location == "direct")
 
     @nn.compact
     def __call__(self, images: Images) -> list[Map]:

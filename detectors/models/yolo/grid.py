@@ -25,6 +25,7 @@ class Level(NamedTuple):
     columns: int
     anchors: np.ndarray  # widths and heights in canvas pixels
     xy_scale: float = 1.0  # above 1, a centre can reach the edge of its cell
+    direct: bool = True  # or else a centre moves freely, in units of its anchor's size
 
 
 class Targets(NamedTuple):
@@ -32,7 +33,7 @@ class Targets(NamedTuple):
 
     predictors: Int[Array, " m"]
     assigned: Bool[Array, " m"]  # real, and the owner of its predictor
-    positions: Float[Array, "m 2"]  # for the sigmoids of x and y
+    positions: Float[Array, "m 2"]  # for `Grid.positions`
     log_sizes: Float[Array, "m 2"]
     box_weights: Float[Array, " m"]  # small boxes count up to twice
     all_classes: Float[Array, "m c"]  # of every object that shares the predictor
@@ -59,9 +60,9 @@ def by_predictor(maps: Sequence[Array], num_classes: int) -> Float[Array, "p _"]
 
 class Grid:
     def __init__(self, levels: Sequence[Level], canvas: Canvas) -> None:
-        self._canvas = canvas
+        self._canvas, self._direct = canvas, levels[0].direct
         by_anchor, tables, first = [], [], 0
-        for rows, columns, anchors, xy_scale in levels:
+        for rows, columns, anchors, xy_scale, _ in levels:
             count = len(anchors)
             by_anchor += [(first + slot, count, columns, rows) for slot in range(count)]
             row, column, slot = np.indices((rows, columns, count)).reshape(3, -1)
@@ -74,13 +75,19 @@ class Grid:
         self._cells, self._priors, self._strides, self._xy_scales = map(
             jnp.asarray, np.split(table, [2, 4, 6], axis=1)
         )
+        if not self._direct:
+            self._xy_scales = self._priors / self._strides
         self._anchors = jnp.asarray(
             np.concatenate([level.anchors for level in levels]), jnp.float32
         )
         self._by_anchor = jnp.asarray(by_anchor)
 
+    def positions(self, outputs: Float[Array, "p _"]) -> Float[Array, "p 2"]:
+        """A half is the middle of the cell."""
+        return jax.nn.sigmoid(outputs[:, :2]) if self._direct else outputs[:, :2] + 0.5
+
     def decode(self, outputs: Float[Array, "p _"]) -> Float[Array, "p 4"]:
-        positions = (jax.nn.sigmoid(outputs[:, :2]) - 0.5) * self._xy_scales + 0.5
+        positions = (self.positions(outputs) - 0.5) * self._xy_scales + 0.5
         sizes = self._priors * jnp.exp(jnp.minimum(outputs[:, 2:4], MAX_LOG_SIZE))
         return ops.from_centres((self._cells + positions) * self._strides, sizes)
 

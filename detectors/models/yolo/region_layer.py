@@ -10,6 +10,7 @@ import optax
 from jaxtyping import Array
 from optax import l2_loss as half_squared
 
+from detectors.errors import UserError
 from detectors.models.detector import Mean, Objects
 from detectors.models.yolo.base import Anchors, Hyper, OutputLayer
 from detectors.models.yolo.grid import Grid, Level, by_predictor
@@ -38,6 +39,7 @@ class RegionLayer(OutputLayer):
     anchors: Anchors  # in cells
     softmax: bool = True
     hyper: Hyper = field(default_factory=PAPER_LOSS.copy)
+    direct: bool = True
 
     TERMS = ("box", "object", "no_object", "classes", "prior")
 
@@ -50,8 +52,9 @@ class RegionLayer(OutputLayer):
         self, maps: Sequence[Array], canvas: Canvas, objects: Objects, step: Array, hyper: Hyper
     ) -> tuple[dict[str, Array], Mean]:
         outputs = by_predictor(maps, self.num_classes)
-        targets = self._grid(maps, canvas).targets(outputs, objects)
-        positions, log_sizes = jax.nn.sigmoid(outputs[:, :2]), outputs[:, 2:4]
+        grid = self._grid(maps, canvas)
+        targets = grid.targets(outputs, objects)
+        positions, log_sizes = grid.positions(outputs), outputs[:, 2:4]
         objectness, rows = jax.nn.sigmoid(outputs[:, 4]), targets.predictors
 
         box = half_squared(positions[rows], targets.positions)
@@ -78,9 +81,11 @@ class RegionLayer(OutputLayer):
     def _grid(self, maps: Sequence[Array], canvas: Canvas) -> Grid:
         rows, columns, _ = maps[0].shape
         cell = np.divide(canvas, (columns, rows))
-        return Grid([Level(rows, columns, cell * self.anchors)], canvas)
+        return Grid([Level(rows, columns, cell * self.anchors, direct=self.direct)], canvas)
 
     def sections(self) -> list[Entry]:
+        if not self.direct:
+            raise UserError("Darknet's [region] has only direct locations")
         shape = {"anchors": self.anchors, "classes": self.num_classes, "num": len(self.anchors)}
         loss = {theirs: self.hyper[ours] for theirs, (ours, _) in _OPTIONS.items()}
         return [

@@ -1,0 +1,1 @@
+"""What stands on single runs: reports, sweeps and the papers' tables."""
