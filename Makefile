@@ -2,7 +2,7 @@ PYTHON ?= python3
 SUDO := $(shell test "$$(id -u)" = 0 || echo sudo)
 BIN := .venv/bin
 
-.PHONY: quickstart test parity lint benchmark pins
+.PHONY: quickstart test parity wheel lint benchmark pins
 
 quickstart: .venv/installed
 	$(BIN)/python launch.py --config experiments/quickstart.py
@@ -16,6 +16,10 @@ parity: .venv/installed-dev .venv-opencv4/installed .venv-peers/installed
 		($(SUDO) apt-get update -qq && $(SUDO) apt-get install -y -qq darknet gcc libc6-dev)
 	JAX_PLATFORMS=cpu $(BIN)/python -m pytest tests/parity
 
+# The wheel as users get it: with the newest libraries, and used away from this folder.
+wheel:
+	tests/installed.sh $(PYTHON)
+
 lint: .venv/installed-dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
@@ -25,11 +29,12 @@ lint: .venv/installed-dev
 benchmark: .venv/installed .venv-peers/installed
 	$(BIN)/python -m benchmarks --peer-python .venv-peers/bin/python
 
-# After a change to the dependencies in pyproject.toml. Needs uv.
+# After a change to the dependencies in pyproject.toml. Needs uv, which keeps the pins that still fit.
+# ml-dtypes stays below 0.7.0, which takes half a second to import.
 PIN := uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --no-annotate --no-header
 pins:
 	$(PIN) --output-file requirements.txt
-	$(PIN) --extra dev --constraints requirements.txt --output-file requirements-dev.txt
+	$(PIN) --extra dev --extra onnx --constraints requirements.txt --output-file requirements-dev.txt
 
 .venv/installed: requirements.txt
 	$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "Python 3.11 or later is needed: make PYTHON=python3.12")'

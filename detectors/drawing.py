@@ -3,11 +3,11 @@
 import colorsys
 import math
 from collections.abc import Sequence
-from functools import cache
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
+from detectors.fonts import legible
 from detectors.structures import Prediction
 
 _GOLDEN_TURN = 0.618034  # successive classes get hues that are far apart
@@ -21,7 +21,7 @@ def draw(
     picture = Image.fromarray(pixels)
     pen = ImageDraw.Draw(picture)
     line = max(round(max(picture.size) / 320), 1)
-    font = _font(max(round(max(picture.size) / 40), 10))
+    letter = max(round(max(picture.size) / 40), 10)
     for box in [] if truth is None else truth:
         pen.rectangle(box.tolist(), outline="black", width=line + 1)
         pen.rectangle(box.tolist(), outline="white", width=line)
@@ -33,7 +33,8 @@ def draw(
             round(255 * c) for c in colorsys.hsv_to_rgb(label * _GOLDEN_TURN % 1 + 0.14, 0.75, 1)
         )
         pen.rectangle(box.tolist(), outline=colour, width=line + 1)
-        text = f"{found.classes[label]} {score:.2f}" if scores else found.classes[label]
+        name, font = legible(found.classes[label], letter)
+        text = f"{name} {score:.2f}" if scores else name
         _, _, width, height = pen.textbbox((line, 0), text, font)
         left, top = max(min(box[0], picture.width - width), 0), max(box[1] - height - line, 0)
         pen.rectangle((left, top, left + width + line, top + height + line), fill=colour)
@@ -50,8 +51,3 @@ def contact_sheet(pictures: Sequence[Image.Image]) -> Image.Image:
         row, column = divmod(number, columns)
         sheet.paste(picture, (column * width, row * height))
     return sheet
-
-
-@cache
-def _font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
-    return ImageFont.load_default(size)

@@ -1,7 +1,8 @@
 """The error that is the user's to fix."""
 
 import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 _ERRORS_SHOWN = 5
 
@@ -15,6 +16,16 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     choices = list(choices)
     nearest = difflib.get_close_matches(word, choices, n=1)
     return f"Did you mean {nearest[0]}?" if nearest else f"Choose from: {', '.join(choices)}."
+
+
+@contextmanager
+def needing_extra(name: str) -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        raise UserError(
+            f'this needs {error.name}, from the {name} extra: pip install ".[{name}]" in a clone'
+        ) from error
 
 
 def summarised(errors: Sequence[str]) -> str:

@@ -19,10 +19,10 @@ Shape = TypeVar("Shape")
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path, keep_suffix: bool = False) -> Iterator[Path]:
     """Gives a path to write a file or a folder to, which then takes the place of `path`."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.partial")
+    draft = path.with_name(f".{path.name}.partial{path.suffix * keep_suffix}")
     shutil.rmtree(draft, ignore_errors=True)
     yield draft
     if draft.is_dir():

@@ -75,6 +75,15 @@ class Prediction(NamedTuple):
     def names(self) -> list[str]:
         return [self.classes[label] for label in self.labels]
 
+    def __repr__(self) -> str:
+        width = max(map(len, self.names), default=0)
+        lines = [
+            f"  {name:<{width}}  {score:.3f}  ({', '.join(f'{x:.1f}' for x in box)})"
+            for name, score, box in zip(self.names, self.scores, self.boxes, strict=True)
+        ]
+        title = f"{len(lines)} object{'s' * (len(lines) != 1)}"
+        return "\n".join([f"{title}: class, score, (x1, y1, x2, y2)", *lines]) if lines else title
+
     def select(self, mask: np.ndarray) -> Prediction:
         return self._replace(
             boxes=self.boxes[mask], scores=self.scores[mask], labels=self.labels[mask]

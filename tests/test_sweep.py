@@ -109,7 +109,7 @@ def test_a_stored_sweep_goes_on(run, shapes, tmp_path):
     assert run(*options(shapes, folder, "--space", "loss.box=0.5:2", "--trials", 3))[0] == 0
     rows = results(folder)
     assert [row["state"] for row in rows] == ["finished"] * 3
-    assert [row["loss.box"] for row in rows[:2]] == STORED_VALUES
+    assert [row["loss.box"] for row in rows[:2]] == ["1.323", "1.126"]
 
 
 def test_users_text_stays_text():

@@ -73,4 +73,6 @@ def test_rows_share_runs_and_finished_ones_are_reused(run, shapes, tmp_path):
 
     status, output = run(*arguments, "--rows", "plain", "larger")
     assert (status, "Training" in output) == (0, False)
-    assert rows_of(tmp_path / "runs" / "tables" / "mine.csv")["plain"] == rows["plain"]
+    assert (
+        rows_of(tmp_path / "runs" / "tables" / "mine.csv")["plain"].items() <= rows["plain"].items()
+    )

@@ -8,7 +8,7 @@ from typing import Any
 from detectors.errors import UserError, suggest
 from detectors.structures import MAX_SIDE, RESIZE_MODES
 
-_MODEL = "a work folder, its checkpoints/best, a .safetensors or a Darknet .weights"
+_MODEL = "a work folder, its checkpoints/best, a .safetensors, an .onnx or a Darknet .weights"
 _DATA = "a folder, .json, .yaml, .data or list; or voc, coco, kangaroo or tfds:NAME"
 _NAMES = "a class on each line, for weights or labels that only number them"
 _OVERRIDABLE: dict[str, Any] = {
@@ -107,10 +107,10 @@ def parse(argv: list[str]) -> argparse.Namespace:
         "--out", type=_path, default="runs/eval", metavar="DIR", help="default: %(default)s"
     )
 
-    predict = commands.add_parser("predict", help="detect objects in pictures, and draw them")
+    predict = commands.add_parser("predict", help="detect objects in pictures and videos")
     _add_model(predict)
     predict.add_argument(
-        "sources", nargs="+", type=_path, metavar="SOURCE", help="images or folders"
+        "sources", nargs="+", type=_path, metavar="SOURCE", help="images, videos, folders or globs"
     )
     predict.add_argument(
         "--out", type=_path, default="runs/predict", metavar="DIR", help="default: %(default)s"
@@ -119,7 +119,32 @@ def parse(argv: list[str]) -> argparse.Namespace:
         "--score", type=_fraction, default=0.25, help="the lowest kept; default: %(default)s"
     )
     predict.add_argument("--classes", **_CLASSES)
-    for command in (score, predict):
+    predict.add_argument(
+        "--tile",
+        type=_whole(32, 100_000),
+        metavar="PIXELS",
+        help="also look at squares of this side",
+    )
+    predict.add_argument("--labels", choices=("voc", "yolo"), help="write label files too")
+    predict.add_argument("--overwrite", action="store_true", help="replace label files that exist")
+    predict.add_argument(
+        "--no-pictures", dest="pictures", action="store_false", help="draw nothing"
+    )
+
+    export = commands.add_parser(
+        "export", help="write a model as safetensors, ONNX or Darknet files"
+    )
+    _add_model(export)
+    export.add_argument(
+        "--out", required=True, type=_path, metavar="FILE", help=".safetensors, .onnx or .weights"
+    )
+    export.add_argument(
+        "--raw", action="store_true", help="ONNX without the final decoding and NMS"
+    )
+    export.add_argument("--score", type=_fraction, help="the lowest kept; default: the one for AP")
+    export.add_argument("--overwrite", action="store_true", help="replace files that exist")
+
+    for command in (score, predict, export):
         command.add_argument(
             "--max-detections", type=_whole(1, 100_000), help="per image; default: the model's"
         )
@@ -133,13 +158,6 @@ def parse(argv: list[str]) -> argparse.Namespace:
         command.add_argument(
             "--proposals", type=_whole(1, 100_000), help="per image, for Faster R-CNN"
         )
-
-    export = commands.add_parser(
-        "export", help="write a model as Darknet .weights, .cfg and .names"
-    )
-    _add_model(export)
-    export.add_argument("--out", required=True, type=_path, metavar="FILE", help="a .weights file")
-    export.add_argument("--overwrite", action="store_true", help="replace files that exist")
 
     check = commands.add_parser("check", help="count a dataset's boxes, and name its problems")
     _add_data(check)
@@ -192,6 +210,14 @@ def _add_data(command: argparse.ArgumentParser, required: bool = True) -> None:
 
 
 def _add_foreign_weights(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--import",
+        dest="imports",
+        action="append",
+        default=[],
+        metavar="MODULE",
+        help="run this first: the module of an exported detector from outside the package",
+    )
     darknet = command.add_argument_group("for Darknet's and torchvision's weights")
     darknet.add_argument(
         "--cfg", help="a file, or a name such as yolov3; default: the one beside it"

@@ -16,6 +16,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         arguments = parse(list(sys.argv[1:] if argv is None else argv))
         _set_up_process()
+        # For a detector from outside the package. Last, so that they shadow nothing.
+        experiment = os.path.abspath(getattr(arguments, "config", ""))
+        sys.path += [os.getcwd(), *[os.path.dirname(experiment)] * os.path.isfile(experiment)]
         # Imported late, so that --help and a mistyped option are answered at once.
         return int(importlib.import_module(f"detectors.cli.{arguments.command}").run(arguments))
     except (UserError, OSError) as error:

@@ -4,6 +4,7 @@ import ast
 import copy
 import re
 import runpy
+import sys
 from collections.abc import Mapping
 from functools import reduce
 from operator import getitem
@@ -15,7 +16,9 @@ from ml_collections import ConfigDict
 
 from detectors.errors import UserError, suggest
 
-SHIPPED = Path(__file__).parents[2] / "experiments"
+_PACKAGE = Path(__file__).parents[1]
+# In the package once it is installed, and beside it in a clone.
+SHIPPED = next(filter(Path.is_dir, (_PACKAGE / "experiments", _PACKAGE.parent / "experiments")))
 _BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
 
 
@@ -40,8 +43,10 @@ def _call(experiment: str | Path, function: str) -> Any:
     path = shipped.get(str(experiment), Path(experiment))
     if not path.is_file():
         raise UserError(f"{experiment}: no such experiment. {suggest(path.stem, shipped)}")
+    # Under its own name, so that a detector which it defines can be imported again.
+    name = "<experiment>" if path.stem in sys.modules else path.stem
     try:
-        return runpy.run_path(str(path)).get(function, lambda: None)()
+        return runpy.run_path(str(path), run_name=name).get(function, lambda: None)()
     except Exception as error:
         raise UserError(f"{path}: {type(error).__name__}: {error}") from error
 

@@ -57,6 +57,10 @@ class Framing:
     def largest(self) -> Canvas:
         return self.canvas_for(2, 1)
 
+    @property
+    def canvases(self) -> list[Canvas]:
+        return list(dict.fromkeys(self.canvas_for(*s) for s in ((4, 3), (2, 1), (3, 4), (1, 2))))
+
     def place(self, width: int, height: int) -> Placement:
         canvas, (across, down) = self.canvas_for(width, height), self.scales(width, height)
         size = (max(round(width * across), 1), max(round(height * down), 1))

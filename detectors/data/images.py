@@ -14,6 +14,7 @@ from jaxtyping import UInt8
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from detectors.errors import UserError
+from detectors.files import replacing
 
 Pixels = UInt8[np.ndarray, "h w 3"]
 
@@ -119,6 +120,15 @@ class ImageFile:
                 f"{self.path}: its header and its pixels disagree on size or orientation"
             )
         return cv2.cvtColor(reduce_for(pixels, scale * fraction), cv2.COLOR_BGR2RGB)
+
+
+def write_jpeg(path: Path, pixels: Pixels) -> None:
+    bgr = cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR)
+    done, encoded = cv2.imencode(".jpg", bgr, (cv2.IMWRITE_JPEG_QUALITY, 90))
+    if not done:
+        raise UserError(f"{path}: too large for a JPEG")
+    with replacing(path) as draft:  # which also never writes through a link
+        draft.write_bytes(encoded.tobytes())
 
 
 def default_workers() -> int:

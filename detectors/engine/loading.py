@@ -11,8 +11,7 @@ from detectors.data import class_names
 from detectors.data.paths import find_files
 from detectors.engine.devices import compute_dtype
 from detectors.engine.predictor import Predictor
-from detectors.engine.workdir import Workdir
-from detectors.errors import UserError
+from detectors.errors import UserError, needing_extra
 from detectors.models.darknet import OPENCV_EPSILON, DarknetModel, blueprint, read_cfg
 from detectors.models.official import OFFICIAL
 from detectors.weights import darknet, torchvision
@@ -28,7 +27,7 @@ def load(
     names: AnyPath | None = None,
     epsilon: float | None = None,
 ) -> Predictor:
-    """Takes a work folder, its `checkpoints/best`, a `.safetensors` or a Darknet `.weights`.
+    """Takes a work folder, its `checkpoints/best`, a `.safetensors`, an `.onnx` or a `.weights`.
 
     The other arguments are for other programs' weights: Darknet's cfg file or a shipped name such
     as `yolov3`, a file of class names, and batch norm's epsilon. Both files are looked for beside
@@ -40,9 +39,15 @@ def load(
     refuse_pickle(path)
     if path.is_file() and path.suffix == ".safetensors" and cfg is None:
         return _load_safetensors(path, names, epsilon)
+    if path.is_file() and path.suffix == ".onnx":
+        with needing_extra("onnx"):
+            from detectors.engine.onnx_predictor import OnnxPredictor
+        return OnnxPredictor.open(path)
     if path.is_file():
         if path.suffix != ".weights" and cfg is None:
-            raise UserError(f"{path}: expected a work folder, a .safetensors or a Darknet .weights")
+            raise UserError(
+                f"{path}: expected a work folder, a .safetensors, an .onnx or a .weights"
+            )
         return _load_darknet(
             path, str(cfg or path), names, OPENCV_EPSILON if epsilon is None else epsilon
         )
@@ -97,6 +102,8 @@ def _torchvision_names(
 
 
 def _load_run(path: Path) -> Predictor:
+    from detectors.engine.workdir import Workdir  # Orbax is slow to import
+
     chosen = path.match("checkpoints/best") or path.match("checkpoints/latest")
     workdir = Workdir(path.parents[1] if chosen else path)
     record = workdir.read_record()

@@ -1,40 +1,40 @@
 """A trained detector, applied to images of any size."""
 
+from __future__ import annotations
+
 import math
-import os
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import islice
 from operator import itemgetter
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from PIL import Image, ImageOps
 
+from detectors.ahead import mapped_ahead
 from detectors.boxes import areas
 from detectors.data.framing import Framing
 from detectors.data.images import ImageFile, Pixels, default_workers, reduce_for
 from detectors.data.placement import Placement
-from detectors.engine import hosts
+from detectors.data.sources import Source, opened, pixels_of
+from detectors.engine import hosts, tiles
 from detectors.engine.devices import compute_dtype
-from detectors.engine.workdir import RunRecord
+from detectors.engine.display import Found, FoundList
 from detectors.errors import UserError
 from detectors.models.detector import Detector, Variables
 from detectors.structures import DISPLAY_SCORE, Canvas, Detections, Prediction
-from detectors.weights.bundle import Bundle
+from detectors.weights.bundle import USAGE, Bundle
 
-Source = str | os.PathLike[str] | ImageFile | Image.Image | np.ndarray
+if TYPE_CHECKING:
+    from detectors.engine.workdir import RunRecord
 
 # Per device. A CPU is no faster on more than one image.
 _ACCELERATOR_BATCH, _ACCELERATOR_PIXELS = 16, 2**22
-_BUNDLED = ("classes", "resize", "long_side_ratio", "min_score", "nms_iou", "max_detections")
 
 
 def framing_for(detector: Detector, resize: str, long_side_ratio: float) -> Framing:
@@ -46,7 +46,7 @@ def framing_for(detector: Detector, resize: str, long_side_ratio: float) -> Fram
     return Framing(canvas, resize, long_side_ratio, multiple or 1)
 
 
-class _Prepared(NamedTuple):
+class Prepared(NamedTuple):
     pixels: Pixels
     placement: Placement
 
@@ -65,7 +65,7 @@ class Predictor:
     step: int | None = None
 
     @classmethod
-    def of(cls, record: RunRecord, variables: Variables, step: int) -> "Predictor":
+    def of(cls, record: RunRecord, variables: Variables, step: int) -> Predictor:
         data, detect = record.config["data"], record.config["detect"]
         limits = detect["min_score"], detect["nms_iou"], record.max_detections
         ratio = data.get("long_side_ratio", cls.long_side_ratio)
@@ -75,14 +75,12 @@ class Predictor:
         )
 
     @classmethod
-    def unbundled(cls, bundle: Bundle) -> "Predictor":
-        settings = {key: getattr(bundle, key) for key in _BUNDLED}
-        return cls(
-            bundle.detector(compute_dtype("auto")), unflatten_dict(bundle.arrays), **settings
-        )
+    def unbundled(cls, bundle: Bundle) -> Predictor:
+        detector = bundle.detector(compute_dtype("auto"))
+        return cls(detector, unflatten_dict(bundle.arrays), **bundle.usage())
 
     def bundled(self) -> Bundle:
-        detector, settings = self.detector, {key: getattr(self, key) for key in _BUNDLED}
+        detector, settings = self.detector, {key: getattr(self, key) for key in USAGE}
         section = detector.config_section()
         model = section | {key: getattr(detector, key) for key in section if key != "name"}
         arrays = flatten_dict(jax.device_get(self.variables))
@@ -90,7 +88,7 @@ class Predictor:
 
     def adjusted(
         self, size: int | None = None, proposals: int | None = None, **settings: Any
-    ) -> "Predictor":
+    ) -> Predictor:
         """The same weights with another canvas width, number of proposals, or field of this class.
 
         None leaves a setting as it is.
@@ -119,97 +117,105 @@ class Predictor:
             f"<{type(self.detector).__name__} at {self.detector.canvas}: {', '.join(self.classes)}>"
         )
 
-    @cached_property
-    def _placed_variables(self) -> Variables:
-        return jax.device_put(self.variables, _sharding())
-
     def predict(
-        self, images: Source | Iterable[Source], score: float = DISPLAY_SCORE
-    ) -> list[Prediction]:
-        """A list with a prediction for each path, PIL image or RGB uint8 array."""
+        self,
+        images: Source | Iterable[Source],
+        score: float = DISPLAY_SCORE,
+        tile: int | None = None,
+    ) -> FoundList:
+        """A list with a prediction for each path, PIL image or RGB uint8 array.
+
+        With `tile`, an image is also seen in overlapping squares of that many pixels.
+        """
         several = (
             images.ndim == 4 if isinstance(images, np.ndarray) else isinstance(images, Iterable)
         )
-        sources: Any = images if several and not isinstance(images, str) else [images]
-        predictions = []
-        for result in self.stream(sources, score):
-            if isinstance(result, UserError):
-                raise result
-            predictions.append(result)
-        return predictions
+        given: Any = images
+        sources = list(given) if several and not isinstance(images, str) else [given]
+        return FoundList(
+            Found.in_picture(found, partial(pixels_of, source))
+            for source, found in zip(sources, self.stream(sources, score, tile), strict=True)
+        )
 
-    def stream(self, images: Iterable[Source], score: float) -> Iterator[Prediction | UserError]:
-        """Results in order, with the error for an image that cannot be read.
+    def stream(
+        self, images: Iterable[Source], score: float = DISPLAY_SCORE, tile: int | None = None
+    ) -> Iterator[Prediction]:
+        """Predictions in order, for any number of images, in bounded memory.
 
-        Decoding, the network and the caller's work overlap, a bounded number of batches apart.
+        Decoding, the network and the caller's work overlap.
         """
+        if tile:
+            yield from self._in_tiles(images, score, tile)
+            return
         size = jax.local_device_count()
         if jax.default_backend() != "cpu":
             fitting = _ACCELERATOR_PIXELS // math.prod(self.framing.largest)
-            size *= int(np.clip(fitting, 1, _ACCELERATOR_BATCH))
+            alone = isinstance(images, Sequence) and len(images) <= size
+            size *= 1 if alone else int(np.clip(fitting, 1, _ACCELERATOR_BATCH))
         # Images on several canvases are sorted within a larger chunk, to fill their batches.
         chunk = size * (8 if self.resize == "short_side" and size > 1 else 1)
-        remaining = iter(images)
-        decoding: deque[Iterator[_Prepared | UserError]] = deque()
-        running: deque[Iterator[Prediction | UserError]] = deque()
-        with ThreadPoolExecutor(default_workers()) as pool:
-            while (sources := list(islice(remaining, chunk))) or decoding or running:
-                if sources:
-                    decoding.append(pool.map(self._prepare, sources))
-                if decoding and (len(decoding) > 2 or not sources):
-                    running.append(self._start(list(decoding.popleft()), size, score))
-                if running and (len(running) > 1 or not sources):
-                    yield from running.popleft()
+        prepared = mapped_ahead(self._prepare, images, default_workers(), reach=2 * chunk)
+        running: Iterable[Prediction] = ()
+        while part := list(islice(prepared, chunk)):
+            finished, running = running, self._start(part, size, score)
+            yield from finished
+        yield from running
 
     def predict_together(self, images: Sequence[Source], score: float) -> list[Prediction]:
         """Every host of a run calls this, takes its share, and gets all the predictions."""
         count = jax.process_count()
-        shares = hosts.gathered(lambda: self.predict(images[jax.process_index() :: count], score))
+        shares = hosts.gathered(lambda: [*self.stream(images[jax.process_index() :: count], score)])
         return [shares[row % count][row // count] for row in range(len(images))]
 
-    def _prepare(self, source: Source) -> _Prepared | UserError:
-        try:
-            image = _opened(source)
-            size = (
-                (image.width, image.height) if isinstance(image, ImageFile) else image.shape[1::-1]
-            )
-            scale = max(self.framing.scales(size[0], size[1]))
-            pixels = image.read(scale) if isinstance(image, ImageFile) else reduce_for(image, scale)
-        except UserError as error:
-            return error
-        placement = self.framing.place(size[0], size[1])
-        return _Prepared(placement.on_canvas(placement.visible_part(pixels)), placement)
+    def _in_tiles(self, images: Iterable[Source], score: float, side: int) -> Iterator[Prediction]:
+        if side < tiles.MIN_TILE:
+            raise UserError(f"a tile must be {tiles.MIN_TILE} pixels or more, not {side}")
+        layouts: deque[np.ndarray] = deque()
 
-    def _start(
-        self, chunk: Sequence[_Prepared | UserError], size: int, score: float
-    ) -> Iterator[Prediction | UserError]:
+        def crops() -> Iterator[Pixels]:
+            for pixels in map(pixels_of, images):
+                layouts.append(windows := tiles.tile_windows(pixels.shape[1], len(pixels), side))
+                yield from (pixels[y1:y2, x1:x2] for x1, y1, x2, y2 in windows)
+
+        for first in (parts := self.stream(crops(), score)):
+            windows = layouts.popleft()
+            yield tiles.merged([first, *islice(parts, len(windows) - 1)], windows, self.nms_iou)
+
+    def _prepare(self, source: Source) -> Prepared:
+        image = opened(source)
+        size = (image.width, image.height) if isinstance(image, ImageFile) else image.shape[1::-1]
+        scale = max(self.framing.scales(size[0], size[1]))
+        pixels = image.read(scale) if isinstance(image, ImageFile) else reduce_for(image, scale)
+        placement = self.framing.place(size[0], size[1])
+        return Prepared(placement.on_canvas(placement.visible_part(pixels)), placement)
+
+    def _start(self, chunk: Sequence[Prepared], size: int, score: float) -> Iterator[Prediction]:
         """Queues the work now. Reading the result waits for it."""
-        by_canvas: dict[Canvas, dict[int, _Prepared]] = defaultdict(dict)
+        by_canvas: dict[Canvas, list[int]] = defaultdict(list)
         for position, image in enumerate(chunk):
-            if isinstance(image, _Prepared):
-                by_canvas[image.placement.canvas][position] = image
+            by_canvas[image.placement.canvas].append(position)
         batches = []
-        for images in by_canvas.values():
-            for first in range(0, len(images), size):
-                positions = list(images)[first : first + size]
-                padded = [images[i] for i in positions + positions[-1:] * (size - len(positions))]
+        for own in by_canvas.values():
+            for positions in (own[first : first + size] for first in range(0, len(own), size)):
+                padded = [chunk[i] for i in positions + positions[-1:] * (size - len(positions))]
                 batches.append((positions, self._run(padded, score)))
 
-        def results() -> Iterator[Prediction | UserError]:
+        def results() -> Iterator[Prediction]:
             rows = {
                 position: jax.tree.map(itemgetter(row), detections)
                 for positions, detections in jax.device_get(batches)
                 for row, position in enumerate(positions)
             }
             for position, image in enumerate(chunk):
-                if isinstance(image, UserError):
-                    yield image
-                else:
-                    yield self._in_own_pixels(rows[position], image.placement)
+                yield self._in_own_pixels(rows[position], image.placement)
 
         return results()
 
-    def _run(self, images: Sequence[_Prepared], score: float) -> Detections:
+    @cached_property
+    def _placed_variables(self) -> Variables:
+        return jax.device_put(self.variables, _sharding())
+
+    def _run(self, images: Sequence[Prepared], score: float) -> Detections:
         arrays = [x.pixels for x in images], [x.placement.window for x in images]
         placed = jax.device_put([np.stack(x) for x in arrays], _sharding("image"))
         thresholds = np.float32(score), np.float32(self.nms_iou)
@@ -233,21 +239,3 @@ def _detect(detector: Detector, max_detections: int, variables: Variables, *inpu
 
 def _sharding(*axes: str) -> NamedSharding:
     return NamedSharding(Mesh(np.array(jax.local_devices()), ("image",)), PartitionSpec(*axes))
-
-
-def _opened(source: Source) -> ImageFile | Pixels:
-    if isinstance(source, ImageFile):
-        return source
-    if isinstance(source, str | os.PathLike):
-        return ImageFile.probe(Path(source))
-    if isinstance(source, Image.Image):
-        upright = ImageOps.exif_transpose(source)
-        if upright.mode.startswith("I;16"):  # Pillow's own conversion would saturate
-            upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
-        source = np.asarray(upright.convert("RGB"))
-    pixels = np.asarray(source)
-    if pixels.dtype != np.uint8 or pixels.shape[2:] != (3,) or pixels.size == 0:
-        raise UserError(
-            f"expected uint8 RGB of shape (height, width, 3), not {pixels.dtype} {pixels.shape}"
-        )
-    return pixels

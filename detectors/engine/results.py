@@ -20,14 +20,12 @@ _COLUMNS = {
 
 
 @contextmanager
-def detections_file(
-    path: Path, category_ids: Sequence[Id]
-) -> Iterator[Callable[[Id, str, Prediction], None]]:
+def detections_file(path: Path, category_ids: Sequence[Id]) -> Iterator[Callable[..., None]]:
     """Gives `add(image_id, file_name, prediction)`, which streams COCO's results list to `path`."""
     with replacing(path) as draft, draft.open("w", encoding="utf-8") as file:
         separator = ""
 
-        def add(image_id: Id, file_name: str, found: Prediction) -> None:
+        def add(image_id: Id, file_name: str, found: Prediction, **more: Any) -> None:
             nonlocal separator
             columns = corner_and_size(found.boxes), found.scores, found.labels
             for bbox, score, label in zip(*(column.tolist() for column in columns), strict=True):
@@ -37,7 +35,7 @@ def detections_file(
                     "bbox": bbox,
                     "score": score,
                 }
-                row |= {"file_name": file_name, "category_name": found.classes[label]}
+                row |= {"file_name": file_name, "category_name": found.classes[label]} | more
                 file.write(f"{separator}\n{json.dumps(row)}")
                 separator = ","
 

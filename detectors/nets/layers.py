@@ -14,8 +14,14 @@ from detectors.ops.windows import window_taps
 
 Map = Float[Array, "n h w c"]
 
+
+@jax.jit
+def leaky(x: Array) -> Array:
+    return jnp.where(x > 0, x, 0.1 * x)
+
+
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
-    "leaky": lambda x: jnp.where(x > 0, x, 0.1 * x),
+    "leaky": leaky,
     "relu": jax.nn.relu,
     "linear": lambda x: x,
     "logistic": jax.nn.sigmoid,

@@ -16,6 +16,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from detectors.ops.portable import replaceable
+
 Features = Float[Array, "h w c"]
 Pooled = Float[Array, "r s s c"]
 
@@ -37,6 +39,7 @@ def roi_align(
     return pyramid_roi_align([features], boxes, levels, size, (stride,), samples, aligned)
 
 
+@replaceable
 @partial(jax.jit, static_argnums=(3, 4, 5, 6))
 def pyramid_roi_align(
     maps: Sequence[Features],
@@ -101,6 +104,7 @@ def _spread(length: int, taps: tuple[Array, Array], gradient: Array) -> tuple[Ar
 _weighted_sum.defvjp(lambda *args: (_weighted_sum(*args), args[2:]), _spread)
 
 
+@replaceable
 @partial(jax.jit, static_argnames=("size", "stride"))
 def roi_pool(
     features: Features, boxes: Float[Array, "r 4"], size: int = 7, stride: float = 1

@@ -16,6 +16,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from detectors.ops.boxes import iou, pairwise
+from detectors.ops.portable import replaceable
 
 _TILE = 128
 _CHUNK_PER_OUTPUT = 2
@@ -23,6 +24,7 @@ _CHUNK_PER_OUTPUT = 2
 _SWEEP_PAIRS = 2**21
 
 
+@replaceable
 @partial(jax.jit, static_argnames="max_outputs")
 def nms(
     boxes: Float[Array, "n 4"],
@@ -48,6 +50,7 @@ def nms(
     return _suppress(scores, valid, look_up, max_outputs, iou_threshold)
 
 
+@replaceable
 @partial(jax.jit, static_argnames="max_outputs")
 def multiclass_nms(
     boxes: Float[Array, "n 4"] | Float[Array, "n c 4"],

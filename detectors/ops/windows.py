@@ -7,12 +7,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from detectors.ops.portable import is_exporting
+
 Padding = tuple[tuple[int, int], tuple[int, int]]  # (top, bottom), (left, right)
 
 
 def wants_cpu_path(x: Array) -> bool:
     """Whether to leave XLA's own window ops aside. Either choice is correct on any device."""
-    return x.dtype == jnp.float32 and jax.default_backend() == "cpu"
+    return x.dtype == jnp.float32 and jax.default_backend() == "cpu" and not is_exporting()
 
 
 def output_size(length: int, size: int, stride: int, padding: tuple[int, int]) -> int:

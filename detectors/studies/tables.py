@@ -69,9 +69,7 @@ class Study:
         if runs:
             waiting = sum(not run.is_finished for _, run in runs.values())
             say(listing.as_markdown(lines))
-            say(
-                f"{waiting} of {len(runs)} runs are left: very roughly {_duration(total)}.\n"
-            )
+            say(f"{waiting} of {len(runs)} runs are left: very roughly {_duration(total)}.\n")
 
     def results(self, compute: bool) -> list[Result]:
         """For every row of the table. Without `compute`, what earlier calls left."""

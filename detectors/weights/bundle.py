@@ -2,7 +2,7 @@
 
 import json
 import sys
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from detectors.weights.torch_names import Tensors
 
 FORMAT_VERSION = 1
 METADATA_KEY = "jax-detectors"
+USAGE = ("classes", "resize", "long_side_ratio", "min_score", "nms_iou", "max_detections")
 
 
 @dataclass(frozen=True)
@@ -33,9 +34,19 @@ class Bundle:
     nms_iou: float
     max_detections: int
 
-    def detector(self, dtype: DTypeLike) -> Detector:
-        """Checked against the weights."""
+    def usage(self) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in USAGE}
+
+    def settings(self) -> dict[str, Any]:
+        """All but the weights."""
+        form = {"format_version": FORMAT_VERSION, "model": self.model, "canvas": self.canvas}
+        return form | self.usage()
+
+    def detector(self, dtype: DTypeLike, checked: bool = True) -> Detector:
+        """`checked` against the weights."""
         detector = build_detector(self.model, len(self.classes), dtype, Canvas(*self.canvas))
+        if not checked:
+            return detector
         expected = {key: x.shape for key, x in flatten_dict(detector.variable_shapes()).items()}
         found = {key: x.shape for key, x in self.arrays.items()}
         for key in sorted(expected.keys() | found.keys()):
@@ -47,8 +58,7 @@ class Bundle:
         return detector
 
     def write(self, path: Path) -> None:
-        settings = {field.name: getattr(self, field.name) for field in fields(self)[1:]}
-        metadata = {METADATA_KEY: json.dumps({"format_version": FORMAT_VERSION} | settings)}
+        metadata = {METADATA_KEY: json.dumps(self.settings())}
         tensors = {"/".join(key): np.ascontiguousarray(x) for key, x in self.arrays.items()}
         with replacing(path) as draft:
             draft.touch()
@@ -64,7 +74,9 @@ class Bundle:
         # Importing a module runs it, so a file may not choose one.
         module = settings["model"]["name"].partition(":")[0]
         if module.rpartition(".")[0] != "detectors.models" and module not in sys.modules:
-            raise UserError(f"its detector is from {module}. If you trust that, import it first.")
+            raise UserError(
+                f"its detector is from {module}. If you trust that, give --import, or import it."
+            )
         if settings["resize"] not in RESIZE_MODES or max(settings["canvas"]) > MAX_SIDE:
             raise UserError("its canvas or resize mode is none that we write")
         arrays = {tuple(key.split("/")): x for key, x in tensors.items()}

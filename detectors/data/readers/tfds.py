@@ -13,7 +13,7 @@ from detectors.data.builder import Builder
 from detectors.data.images import ImageFile
 from detectors.data.readers.tf_records import Records
 from detectors.data.readers.voc import from_voc_corners
-from detectors.errors import UserError
+from detectors.errors import UserError, needing_extra
 from detectors.files import read_json
 
 _VERSION = "[0-9]*.[0-9]*.[0-9]"
@@ -47,15 +47,11 @@ def prepared(name: str) -> Path:
     home = Path(os.environ.get("TFDS_DATA_DIR", "~/tensorflow_datasets")).expanduser()
     if find_builds(home / name):
         return home / name
-    try:
+    with needing_extra("tfds"):
         import tensorflow_datasets
-
+    try:
         builder = tensorflow_datasets.builder(name, data_dir=home, file_format="array_record")
         builder.download_and_prepare()
-    except ImportError as error:
-        raise UserError(
-            f'{home / name} is not prepared, which needs TensorFlow: pip install -e ".[tfds]"'
-        ) from error
     except Exception as error:  # TFDS passes on whatever its downloads raise
         raise UserError(f"TFDS could not prepare {name}: {error}") from error
     return Path(builder.data_dir)

@@ -6,7 +6,7 @@ Axes: n images, a anchors, k sampled anchors, p proposals.
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -69,7 +69,7 @@ class Rpn(nn.Module):
         def one_image(outputs: Sequence[tuple[Array, Array]], window: Array) -> Proposals:
             levels = [best(*x, level, window) for x, level in zip(outputs, anchors, strict=True)]
             boxes, scores = map(jnp.concatenate, zip(*levels, strict=True))
-            level = jnp.asarray(np.repeat(range(len(levels)), [len(x) for x, _ in levels]))
+            level: Any = np.repeat(range(len(levels)), [len(x) for x, _ in levels])
             rows, valid = ops.nms(boxes, scores, count, self.nms_iou, level, scores > -jnp.inf)
             return Proposals(jnp.where(valid[:, None], boxes[rows], 0), valid)
 
