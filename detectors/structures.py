@@ -37,9 +37,10 @@ class Batch(NamedTuple):
     valid: Bool[Array, "n m"]
     crowd: Bool[Array, "n m"]  # rows that are no objects, and whose insides are no background
     windows: Float[Array, "n 4"]  # the part of the canvas that each image fills
+    proposals: Float[Array, "n p 4"] | None = None  # spare rows have no area
 
     @classmethod
-    def blank(cls, size: int, canvas: Canvas, rows: int) -> Batch:
+    def blank(cls, size: int, canvas: Canvas, rows: int, proposals: int = 0) -> Batch:
         """Black images without objects, as NumPy arrays to fill in."""
         zeros: Any = np.zeros
         return cls(
@@ -49,6 +50,7 @@ class Batch(NamedTuple):
             zeros((size, rows), bool),
             zeros((size, rows), bool),
             zeros((size, 4), np.float32) + np.array([0, 0, *canvas], np.float32),
+            zeros((size, proposals, 4), np.float32) if proposals else None,
         )
 
 

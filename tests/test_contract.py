@@ -13,7 +13,7 @@ from detectors.engine.optimizer import Hyper, Optimizer
 from detectors.engine.step import TrainState, compiled_step
 from detectors.models.detector import build_detector
 from detectors.structures import Batch, Canvas, Prediction
-from tests.helpers import ROOT, assert_trees_close
+from tests.helpers import ROOT, assert_trees_close, random_boxes
 
 SMALL_RCNN = {
     **{"width": 1 / 16, "head_width": 1 / 16, "anchor_scales": (32, 64), "roi_samples": 32},
@@ -24,6 +24,7 @@ SMALL_RCNN = {
         "test_proposals": 20,
     },
 }
+SMALL_GIVEN = {"width": 1 / 16, "roi_samples": 16, "train_proposals": 24, "test_proposals": 24}
 SMALL_FORMS = {
     "yolov1": (
         "fast_yolo_voc",
@@ -42,6 +43,9 @@ SMALL_FORMS = {
         "faster_rcnn_finetune",
         SMALL_RCNN | {"anchor_scales": (16, 32, 48, 64, 96)},
     ),
+    "fast-rcnn": ("fast_rcnn_finetune", SMALL_GIVEN | {"stage4_side": 4}),
+    "sppnet": ("sppnet_finetune", SMALL_GIVEN | {"head_width": 1 / 32}),
+    "rcnn": ("rcnn_finetune", SMALL_GIVEN | {"crop_side": 32}),
     "ssd": ("ssd300_voc", {"width": 1 / 16, "candidates": 20}),
 }
 SIDE, IMAGES, ROWS, STEPS = 128, 4, 8, 250
@@ -64,9 +68,10 @@ class Subject:
         self.hyper = Hyper.of(config, STEPS)
         self.variables = jax.device_get(self.detector.initial_variables(seed=0))
         self.step = compiled_step(self.detector, self.optimizer, self.layout)
-        self.detect = jax.jit(
-            lambda v, x: self.detector.apply(v, x, 0.01, 0.45, 20, method="detect")
-        )
+        if count := self.detector.proposal_counts[0]:
+            self.batch = self.batch._replace(proposals=proposals_for(self.batch, count))
+        fixed = self.batch.windows, self.batch.proposals, 0.01, 0.45, 20
+        self.detect = jax.jit(lambda v, x: self.detector.apply(v, x, *fixed, method="detect_among"))
 
     def train(self, batch, steps=1, variables=None, **hyper):
         state = TrainState.create(variables or self.variables, (), self.optimizer, ema=False)
@@ -91,6 +96,14 @@ def fixed_batch(dataset):
         batch.boxes[filled] = placement.to_canvas(example.boxes)
         batch.labels[filled], batch.valid[filled] = example.labels, True
     return batch
+
+
+def proposals_for(batch, count):
+    """A box near each object, and random ones."""
+    rng = np.random.default_rng(0)
+    boxes = random_boxes(rng, IMAGES * count, SIDE).reshape(IMAGES, count, 4)
+    boxes[:, :ROWS] = (batch.boxes + rng.uniform(-3, 3, batch.boxes.shape)) * batch.valid[..., None]
+    return boxes
 
 
 @pytest.fixture(scope="module", params=SMALL_FORMS)
@@ -129,8 +142,8 @@ def test_more_padding_changes_nothing(subject):
         )
 
     rngs = {"dropout": jax.random.key(0)}
-    images, *objects, windows = subject.batch
-    padded = Batch(images, *(np.hstack([np.zeros_like(x), x]) for x in objects), windows)
+    images, *objects, windows, proposals = subject.batch
+    padded = Batch(images, *(np.hstack([np.zeros_like(x), x]) for x in objects), windows, proposals)
     assert_trees_close(*jax.jit(lambda a, b: (loss(a), loss(b)))(padded, subject.batch), 1e-5)
 
 

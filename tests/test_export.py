@@ -23,7 +23,11 @@ from detectors.weights.bundle import FORMAT_VERSION, METADATA_KEY
 from tests.helpers import ROOT, candidates, seeded_variables, small_config
 from tests.test_contract import SMALL_FORMS, SMALL_RCNN
 
-FORMS = {name: form for name, form in SMALL_FORMS.items() if "given_proposals" not in form[1]} | {
+FORMS = {
+    name: form
+    for name, form in SMALL_FORMS.items()
+    if "test_candidates" in form[1] or "test_proposals" not in form[1]
+} | {
     "faster-rcnn-c4": ("faster_rcnn_r50_c4_voc", SMALL_RCNN | {"backbone": "resnet18"}),
     "yolov1-local": ("yolov1_voc", {"network": "local", "width": 1 / 32, "head_width": 1 / 32}),
 }

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from detectors.data.augment import Augmentation
 from detectors.data.formats import read_dataset
@@ -162,3 +163,25 @@ def test_each_distortion_acts_half_the_time_and_keeps_the_picture(field, most):
     for result in results:
         assert result.dtype == np.uint8
         assert np.corrcoef(result.ravel(), pixels.ravel())[0, 1] > 0.6
+
+
+@pytest.mark.parametrize("mixing", [{}, {"mosaic": 1.0}, {"mixup": 1.0}])
+def test_boxes_and_proposals_follow_their_pixels_through_mixing(tmp_path, mixing):
+    examples = []
+    for label, colour in enumerate(np.eye(3, dtype=np.uint8) * 255):
+        pixels = np.zeros((60, 80, 3), np.uint8)
+        pixels[15:45, 20:60] = colour
+        Image.fromarray(pixels).save(tmp_path / f"{label}.png")
+        example = example_of(80, 60, [20, 15, 60, 45])
+        image = ImageFile.probe(tmp_path / f"{label}.png")
+        examples.append(
+            replace(example, image=image, labels=np.array([label]), proposals=example.boxes)
+        )
+    augmentation = Augmentation(scale=(0.5, 1), flip=0.5, unmixed_end=0.5, **mixing)
+    batches = TrainingBatches(examples, 8, [Framing(Canvas(96, 96))], augmentation, 0, None, 4, 2)
+    batch = batches.batch(0)
+    assert (batch.valid.sum() > 8, batches.batch(1).valid.sum()) == (bool(mixing), 8)
+    for image, boxes, labels, valid, _, _, proposals in zip(*batch, strict=True):
+        assert sorted(proposals[: valid.sum()].tolist()) == sorted(boxes[valid].tolist())
+        for (x1, y1, x2, y2), label in zip(boxes[valid].astype(int), labels[valid], strict=True):
+            assert np.all(image[y1 + 2 : max(y2 - 1, 0), x1 + 2 : max(x2 - 1, 0), label] > 60)

@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 from detectors.errors import UserError
+from detectors.models.detector import Objects
 from detectors.models.official import OFFICIAL
+from detectors.models.yolo.grid import Grid, Level
 from detectors.models.yolov1 import YoloV1
 from detectors.models.yolov2 import YoloV2
 from detectors.models.yolov3 import YoloV3
@@ -125,3 +127,41 @@ def test_boxes_stay_float32_under_a_bfloat16_network():
 def test_bad_anchors_are_refused(anchors):
     with pytest.raises(UserError, match=r"model\.anchors"):
         YoloV3(1, anchors=anchors)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_several_anchors_claim_what_a_loop_claims(seed):
+    rng, side = np.random.default_rng(seed), 64
+    levels = [
+        Level(2, 2, np.array([[40.0, 30], [20, 60]]), 2),
+        Level(8, 8, np.array([[4.0, 6]]), 2),
+    ]
+    boxes, valid = random_boxes(rng, 6, side), np.arange(6) < 5
+    objects = Objects(boxes, np.arange(6), valid, np.zeros((6, 4)))
+    grid = Grid(levels, Canvas(side, side))
+    targets = grid.targets(np.zeros((72, 11), np.float32), objects, 3.0)
+    best = grid.targets(np.zeros((72, 11), np.float32), objects)
+
+    anchors = [(0, 2, 2, 0, (40, 30)), (0, 2, 2, 1, (20, 60)), (8, 8, 1, 0, (4, 6))]
+    expected = set()
+    for x1, y1, x2, y2 in boxes[valid]:
+        size = np.array([x2 - x1, y2 - y1])
+        shapes = [naive_iou([0, 0, *size], [0, 0, *anchor[-1]]) for anchor in anchors]
+        for (first, cells, per_cell, slot, anchor), iou in zip(anchors, shapes, strict=True):
+            if max(*(size / anchor), *(anchor / size)) < 3 or iou == max(shapes):
+                x, y = (x1 + x2) / 2 * cells / side, (y1 + y2) / 2 * cells / side
+                near = (int(x) + (1 if x % 1 >= 0.5 else -1), int(y) + (1 if y % 1 >= 0.5 else -1))
+                for column, row in ((int(x), int(y)), (near[0], int(y)), (int(x), near[1])):
+                    if 0 <= column < cells and 0 <= row < cells:
+                        expected.add(first + (row * cells + column) * per_cell + slot)
+    assert set(np.flatnonzero(targets.positive)) == expected >= set(np.flatnonzero(best.positive))
+
+    # Outputs that equal the targets decode to the object's box, from any of its cells.
+    outputs, rows = np.zeros((72, 11), np.float32), np.asarray(targets.predictors[targets.assigned])
+    positions = targets.positions[targets.assigned]
+    outputs[rows, :4] = np.hstack(
+        [np.log(positions / (1 - positions)), targets.log_sizes[targets.assigned]]
+    )
+    np.testing.assert_allclose(
+        grid.decode(outputs)[rows], targets.boxes[targets.assigned], atol=1e-3
+    )

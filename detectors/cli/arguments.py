@@ -156,7 +156,13 @@ def parse(argv: list[str]) -> argparse.Namespace:
             "--size", type=_whole(1, MAX_SIDE), help="the canvas's width; default: the model's"
         )
         command.add_argument(
-            "--proposals", type=_whole(1, 100_000), help="per image, for Faster R-CNN"
+            "--proposals", type=_whole(1, 100_000), help="per image, for the R-CNN family"
+        )
+        command.add_argument(
+            "--proposals-from",
+            dest="proposal_source",
+            metavar="SOURCE",
+            help="selective_search or a Faster R-CNN, for a model that is given its proposals",
         )
 
     check = commands.add_parser("check", help="count a dataset's boxes, and name its problems")

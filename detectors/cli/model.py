@@ -18,5 +18,5 @@ def open_model(arguments: Namespace) -> Predictor:
     is_ours = arguments.command == "eval" and names_its_classes(arguments.model)
     names = None if is_ours else arguments.names
     model = load(arguments.model, arguments.cfg, names, arguments.epsilon)
-    keys = ("size", "proposals", "resize", "nms_iou", "max_detections")
+    keys = ("size", "proposals", "resize", "nms_iou", "max_detections", "proposal_source")
     return model.adjusted(**{key: getattr(arguments, key, None) for key in keys})

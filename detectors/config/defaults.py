@@ -15,6 +15,7 @@ def base_config(model: Mapping[str, Any], loss: Mapping[str, float]) -> ConfigDi
     """
     sections = {
         "seed": 0,
+        "stages": (),
         # Not type-safe, because anchors are a word or numbers.
         "model": ConfigDict(model, type_safe=False),
         "loss": dict(loss),
@@ -23,6 +24,7 @@ def base_config(model: Mapping[str, Any], loss: Mapping[str, float]) -> ConfigDi
             "path": placeholder(str),
             "names": placeholder(str),
             "classes": (),
+            "proposals": "selective_search",
             "shapes": False,
             "train_split": "auto",
             "val_split": "auto",
@@ -51,13 +53,19 @@ def base_config(model: Mapping[str, Any], loss: Mapping[str, float]) -> ConfigDi
                 "noise": 0.0,
                 "pixel_dropout": 0.0,
                 "min_visible": 0.01,
+                "mosaic": 0.0,
+                "mixup": 0.0,
+                "unmixed_end": 0.0,
             },
             "workers": placeholder(int),
         },
         "train": {
+            "method": "descent",
             "steps": placeholder(int),
             "epochs": placeholder(float),
+            "usual_epochs": 20.0,
             "fewest_images": 4800,
+            "share": 1.0,
             "batch_size": 16,
             "micro_batch": placeholder(int),
             "images_per_pass": placeholder(int),

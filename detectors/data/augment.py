@@ -11,6 +11,7 @@ from detectors.data.images import Pixels
 from detectors.data.photometric import Photometric
 from detectors.data.placement import Boxes, Placement
 from detectors.data.records import Example
+from detectors.structures import Canvas
 
 _CROP_IOUS = (0.1, 0.3, 0.5, 0.7, 0.9, 0.0)
 _CROP_TRIES, _SMALLEST_CROP = 50, 0.3
@@ -19,8 +20,10 @@ _CROP_TRIES, _SMALLEST_CROP = 50, 0.3
 class Augmented(NamedTuple):
     pixels: Pixels
     boxes: Boxes
-    rows: np.ndarray  # of the example's objects and crowds that are left
+    labels: np.ndarray
+    crowd: np.ndarray
     window: np.ndarray  # the part of the canvas that the image fills
+    proposals: Boxes
 
 
 @dataclass(frozen=True)
@@ -34,16 +37,25 @@ class Augmentation(Photometric):
     zoom_out: float = 1.0
     iou_crop: bool = False
     min_visible: float = 0.0
+    mosaic: float = 0.0  # the pipeline reads these three
+    mixup: float = 0.0
+    unmixed_end: float = 0.0
 
     @property
     def largest_scale(self) -> float:
         return self.scale[1] / (_SMALLEST_CROP if self.iou_crop else 1)
 
     def apply(
-        self, example: Example, pixels: Pixels, framing: Framing, rng: np.random.Generator
+        self,
+        example: Example,
+        pixels: Pixels,
+        framing: Framing,
+        rng: np.random.Generator,
+        canvas: Canvas | None = None,
     ) -> Augmented:
-        view = self._view(example, rng)
-        placement = self._place((example.image.width, example.image.height), view, framing, rng)
+        """The image has its scale from `framing`, even on another `canvas`."""
+        view, size = self._view(example, rng), (example.image.width, example.image.height)
+        placement = self._place(size, view, framing, canvas or framing.canvas_for(*size), rng)
         pixels = placement.on_canvas(self.distort(placement.visible_part(pixels), rng))
         boxes = placement.to_canvas(example.boxes)
         clipped = boxes.clip(0, placement.canvas * 2)
@@ -53,7 +65,10 @@ class Augmentation(Photometric):
             kept &= np.all((centres >= 0) & (centres <= placement.canvas), axis=1) | example.crowd
         # In random order, so that no object always loses a predictor that it shares.
         rows = rng.permutation(np.flatnonzero(kept & (example.crowd | ~example.difficult)))
-        return Augmented(pixels, clipped[rows], rows, placement.window)
+        objects, proposals = (clipped[rows], example.labels[rows], example.crowd[rows]), boxes[:0]
+        if example.proposals is not None:
+            proposals = placement.to_canvas(example.proposals).clip(0, placement.canvas * 2)
+        return Augmented(pixels, *objects, placement.window, proposals[areas(proposals) > 0])
 
     def _view(self, example: Example, rng: np.random.Generator) -> np.ndarray:
         """The box, in the image's pixels, that takes the place of the whole image."""
@@ -70,9 +85,10 @@ class Augmentation(Photometric):
         original: tuple[int, int],
         view: np.ndarray,
         framing: Framing,
+        canvas: Canvas,
         rng: np.random.Generator,
     ) -> Placement:
-        canvas, extent = framing.canvas_for(*original), view[2:] - view[:2]
+        extent = view[2:] - view[:2]
         distorted = rng.uniform(1 - self.aspect, 1 + self.aspect, 2) * extent
         # Fitting a distorted image to a stretched canvas would undo the distortion.
         fitted = extent if framing.resize == "stretch" else distorted

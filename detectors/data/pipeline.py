@@ -1,22 +1,25 @@
 """Training batches through Grain. A batch is a pure function of the seed and the step."""
 
+import math
 from collections import defaultdict
 from collections.abc import Generator, Sequence
 from contextlib import closing
-from functools import cache
+from functools import cache, partial
 
 import grain
 import numpy as np
 
-from detectors.data.augment import Augmentation
+from detectors.data.augment import Augmentation, Augmented
 from detectors.data.framing import Framing
 from detectors.data.images import Pixels
+from detectors.data.mosaic import Draw, mixup, mosaic
 from detectors.data.records import Example
-from detectors.structures import Batch
+from detectors.structures import Batch, Canvas
 
 STEPS_PER_CANVAS = 10
 _CACHE_BYTES = 2**30  # datasets that decode to less are decoded only once
 _CANVAS_STREAM, _AUGMENT_STREAM = 0, 1
+_MIXED_ROOM = 256  # object rows, beyond which mixing images asks for no more
 _EPOCHS = 2**32  # as good as endless; Grain cannot mix datasets that are
 
 
@@ -34,6 +37,8 @@ class TrainingBatches:
         augmentation: Augmentation,
         seed: int,
         rows: Sequence[int] | None = None,
+        proposals: int = 0,
+        steps: float = math.inf,
     ) -> None:
         """`framings` grow in size; multi-scale training draws among them.
 
@@ -41,6 +46,8 @@ class TrainingBatches:
         """
         self._rows = range(batch_size) if rows is None else rows
         self._framings, self._augmentation, self._seed = framings, augmentation, seed
+        self._examples, self._proposals = examples, proposals
+        self._mixed_steps = steps * (1 - augmentation.unmixed_end)
         groups = defaultdict(list)
         for example in examples:
             size = example.image.width, example.image.height
@@ -55,8 +62,9 @@ class TrainingBatches:
             ],
             [len(group) for group in groups.values()],
         )
-        most_objects = max(int(np.sum(e.crowd | ~e.difficult)) for e in examples)
-        self._capacity = 1 << max(most_objects - 1, 0).bit_length()
+        most_objects = max(map(_rows_needed, examples))
+        room = most_objects * (4 if augmentation.mosaic or augmentation.mixup else 1)
+        self._capacity = 1 << max(min(room, max(most_objects, _MIXED_ROOM)) - 1, 0).bit_length()
         decoded_bytes = sum(
             3 * example.image.width * example.image.height * min(2 * self._scale(example), 1) ** 2
             for example in examples
@@ -71,17 +79,20 @@ class TrainingBatches:
         framing = self._framings[int(canvas_rng.integers(len(self._framings)))]
         examples = self.examples(step)
         canvas = framing.canvas_for(examples[0].image.width, examples[0].image.height)
-        batch = Batch.blank(len(examples), canvas, self._capacity)
+        batch = Batch.blank(len(examples), canvas, self._capacity, self._proposals)
         for row in self._rows:
-            example = examples[row]
             rng = np.random.default_rng([self._seed, _AUGMENT_STREAM, step, row])
-            batch.images[row], boxes, kept, batch.windows[row] = self._augmentation.apply(
-                example, self._pixels(example), framing, rng
-            )
-            filled = row, slice(len(boxes))
-            batch.boxes[filled], batch.labels[filled] = boxes, example.labels[kept]
-            batch.valid[filled], batch.crowd[filled] = ~example.crowd[kept], example.crowd[kept]
+            drawn = self._drawn(examples[row], framing, canvas, step < self._mixed_steps, rng)
+            batch.images[row], batch.windows[row] = drawn.pixels, drawn.window
+            filled = row, slice(len(drawn.boxes))
+            batch.boxes[filled], batch.labels[filled] = drawn.boxes, drawn.labels
+            batch.valid[filled], batch.crowd[filled] = ~drawn.crowd, drawn.crowd
+            if batch.proposals is not None:
+                batch.proposals[row, : len(drawn.proposals)] = drawn.proposals[: self._proposals]
         return batch
+
+    def as_sequence(self, steps: int) -> Sequence[Batch]:
+        return grain.MapDataset.range(steps).map(self.batch)
 
     def stream(self, start: int, stop: int, workers: int) -> Generator[Batch]:
         """Threads work ahead; OpenCV lets them run side by side."""
@@ -90,6 +101,38 @@ class TrainingBatches:
         with closing(batches.to_iter_dataset(options).__iter__()) as iterator:
             yield from iterator
 
+    def _drawn(
+        self,
+        first: Example,
+        framing: Framing,
+        canvas: Canvas,
+        mixes: bool,
+        rng: np.random.Generator,
+    ) -> Augmented:
+        augmentation, room = self._augmentation, self._capacity - _rows_needed(first)
+
+        def draw(example: Example) -> Draw:
+            return partial(augmentation.apply, example, self._pixels(example), framing, rng)
+
+        def partners(chance: float, count: int) -> list[Example]:
+            """None if their objects would not fit the batch, so that no label is dropped."""
+            nonlocal room
+            if not (mixes and chance and rng.random() < chance):
+                return []
+            drawn = [self._examples[i] for i in rng.integers(len(self._examples), size=count)]
+            if (needed := sum(map(_rows_needed, drawn))) > room:
+                return []
+            room -= needed
+            return drawn
+
+        others = partners(augmentation.mosaic, 3)
+        drawn = (
+            mosaic([*map(draw, (first, *others))], canvas, rng) if others else draw(first)(canvas)
+        )
+        for other in partners(augmentation.mixup, 1):
+            drawn = mixup(drawn, draw(other)(canvas), rng)
+        return drawn
+
     def _scale(self, example: Example) -> float:
         """The largest scale at which this image is drawn."""
         scales = self._framings[-1].scales(example.image.width, example.image.height)
@@ -97,3 +140,7 @@ class TrainingBatches:
 
     def _decode(self, example: Example) -> Pixels:
         return example.image.read(self._scale(example), rough=True)
+
+
+def _rows_needed(example: Example) -> int:
+    return int(np.sum(example.crowd | ~example.difficult))

@@ -24,6 +24,7 @@ class Example:
     labels: Int[np.ndarray, " m"]  # indices into the dataset's classes
     difficult: Bool[np.ndarray, " m"]  # or a crowd: neither trained on nor counted in a score
     crowd: Bool[np.ndarray, " m"]  # nor is it background
+    proposals: Float[np.ndarray, "p 4"] | None = None  # for the detectors that are given them
 
     def relabelled(self, translation: np.ndarray) -> "Example":
         """Without the objects whose new label is -1."""

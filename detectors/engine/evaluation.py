@@ -78,6 +78,7 @@ def evaluate(model: Predictor, dataset: Dataset, split: Split, voc_iou: float = 
         "nms_iou": model.nms_iou,
         "max_detections": model.max_detections,
         "caps": {key: getattr(model.detector, key) for key in model.detector.CAPS},
+        "proposals": str(model.proposal_source) if any(model.detector.proposal_counts) else None,
         "classes_only_in_model": [model.classes[i] for i in np.flatnonzero(translation < 0)],
         "classes_only_in_data": [name for i, name in enumerate(classes) if i not in translation],
     }

@@ -113,7 +113,7 @@ def _load_run(path: Path) -> Predictor:
     if checkpoints.step is None:
         raise UserError(f"{path} has no checkpoint yet")
     variables = checkpoints.restore("weights", record.detector().variable_shapes())
-    return Predictor.of(record, variables, checkpoints.step)
+    return Predictor.of(record, workdir, variables, checkpoints.step)
 
 
 def _load_darknet(weights: Path, cfg: str, names: AnyPath | None, epsilon: float) -> Predictor:

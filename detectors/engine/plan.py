@@ -19,12 +19,11 @@ from detectors.data.records import Dataset, is_labelled
 from detectors.data.splits import HELD_OUT, Split, training_splits
 from detectors.engine.devices import compute_dtype
 from detectors.engine.predictor import framing_for
+from detectors.engine.stages import stages_of
 from detectors.engine.workdir import Progress, RunRecord
 from detectors.errors import UserError
 from detectors.models.detector import Detector, build_detector
 from detectors.structures import Canvas
-
-_USUAL_EPOCHS = 20  # of a run that states no length
 
 
 @dataclass(frozen=True)
@@ -42,9 +41,10 @@ class Plan:
 
 def check_config(config: ConfigDict) -> Detector:
     """All that can be checked without the data. Returns a stand-in for the run's detector."""
-    validate(config)
-    detector = _detector(config, len(VOC), compute_dtype(config.train.precision))
-    framing_for(detector, config.data.resize, config.data.long_side_ratio)
+    for _, own, _ in stages_of(config, Path()):
+        validate(own)
+        detector = _detector(own, len(VOC), compute_dtype(own.train.precision))
+        framing_for(detector, own.data.resize, own.data.long_side_ratio)
     return detector.fitted_to(np.ones((1, 2)), 0)
 
 
@@ -59,6 +59,8 @@ def open_data(config: ConfigDict) -> Dataset:
 def plan_run(config: ConfigDict, dataset: Dataset, progress: Progress) -> Plan:
     config, record = copy.deepcopy(config), progress.record
     config.data.path = str(dataset.path)
+    if Path(config.data.proposals).expanduser().exists():
+        config.data.proposals = str(Path(config.data.proposals).expanduser().resolve())
     if config.data.names:
         config.data.names = str(Path(config.data.names).expanduser().resolve())
     dataset = as_recorded(dataset, record) if record else dataset
@@ -151,11 +153,12 @@ def _new_record(config: ConfigDict, dataset: Dataset, train: Split, val: Split) 
 
 
 def _steps(train: ConfigDict, images: int) -> int:
-    if train.epochs:
-        return math.ceil(train.epochs * images / train.batch_size)
+    if train.method == "refit":
+        return 1
     # Small datasets need more passes than large ones.
-    usual = max(_USUAL_EPOCHS * images, train.fewest_images)
-    return train.steps or math.ceil(usual / train.batch_size)
+    usual = max(train.usual_epochs * images, train.fewest_images) / train.batch_size
+    steps = train.epochs * images / train.batch_size if train.epochs else train.steps or usual
+    return math.ceil(round(steps * train.share, 6))
 
 
 def _digest(*splits: Split) -> str:

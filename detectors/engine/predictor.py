@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import islice
@@ -18,6 +18,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from detectors.ahead import mapped_ahead
 from detectors.boxes import areas
+from detectors.data import selective_search
 from detectors.data.framing import Framing
 from detectors.data.images import ImageFile, Pixels, default_workers, reduce_for
 from detectors.data.placement import Placement
@@ -31,7 +32,7 @@ from detectors.structures import DISPLAY_SCORE, Canvas, Detections, Prediction
 from detectors.weights.bundle import USAGE, Bundle
 
 if TYPE_CHECKING:
-    from detectors.engine.workdir import RunRecord
+    from detectors.engine.workdir import RunRecord, Workdir
 
 # Per device. A CPU is no faster on more than one image.
 _ACCELERATOR_BATCH, _ACCELERATOR_PIXELS = 16, 2**22
@@ -49,6 +50,7 @@ def framing_for(detector: Detector, resize: str, long_side_ratio: float) -> Fram
 class Prepared(NamedTuple):
     pixels: Pixels
     placement: Placement
+    proposals: np.ndarray | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,17 +63,25 @@ class Predictor:
     nms_iou: float = 0.45
     max_detections: int = 100
     long_side_ratio: float = Framing.long_side_ratio
+    proposal_source: Any = selective_search.NAME  # what `proposals.proposer` takes
     record: RunRecord | None = None  # of the run that trained it, where that was one of ours
     step: int | None = None
 
     @classmethod
-    def of(cls, record: RunRecord, variables: Variables, step: int) -> Predictor:
+    def of(cls, record: RunRecord, workdir: Workdir, variables: Variables, step: int) -> Predictor:
         data, detect = record.config["data"], record.config["detect"]
-        limits = detect["min_score"], detect["nms_iou"], record.max_detections
-        ratio = data.get("long_side_ratio", cls.long_side_ratio)
-        classes = tuple(record.classes)
         return cls(
-            record.detector(), variables, classes, data["resize"], *limits, ratio, record, step
+            record.detector(),
+            variables,
+            tuple(record.classes),
+            data["resize"],
+            detect["min_score"],
+            detect["nms_iou"],
+            record.max_detections,
+            data.get("long_side_ratio", cls.long_side_ratio),
+            workdir.resolved(data.get("proposals", cls.proposal_source)),
+            record,
+            step,
         )
 
     @classmethod
@@ -81,6 +91,8 @@ class Predictor:
 
     def bundled(self) -> Bundle:
         detector, settings = self.detector, {key: getattr(self, key) for key in USAGE}
+        if not str(self.proposal_source).startswith(selective_search.NAME):
+            settings["proposal_source"] = ""  # an RPN is a file of its own
         section = detector.config_section()
         model = section | {key: getattr(detector, key) for key in section if key != "name"}
         arrays = flatten_dict(jax.device_get(self.variables))
@@ -187,7 +199,17 @@ class Predictor:
         scale = max(self.framing.scales(size[0], size[1]))
         pixels = image.read(scale) if isinstance(image, ImageFile) else reduce_for(image, scale)
         placement = self.framing.place(size[0], size[1])
-        return Prepared(placement.on_canvas(placement.visible_part(pixels)), placement)
+        proposals = None
+        if count := self.detector.proposal_counts[1]:
+            boxes = placement.to_canvas(self._proposer(image))
+            proposals = np.pad(boxes, ((0, count - len(boxes)), (0, 0)))
+        return Prepared(placement.on_canvas(placement.visible_part(pixels)), placement, proposals)
+
+    @cached_property
+    def _proposer(self) -> Callable[[ImageFile | Pixels], np.ndarray]:
+        from detectors.engine.proposals import proposer  # which may load another predictor
+
+        return proposer(self.proposal_source, self.detector.proposal_counts[1])
 
     def _start(self, chunk: Sequence[Prepared], size: int, score: float) -> Iterator[Prediction]:
         """Queues the work now. Reading the result waits for it."""
@@ -216,8 +238,8 @@ class Predictor:
         return jax.device_put(self.variables, _sharding())
 
     def _run(self, images: Sequence[Prepared], score: float) -> Detections:
-        arrays = [x.pixels for x in images], [x.placement.window for x in images]
-        placed = jax.device_put([np.stack(x) for x in arrays], _sharding("image"))
+        rows = [(x.pixels, x.placement.window, x.proposals) for x in images]
+        placed = jax.device_put(jax.tree.map(lambda *x: np.stack(x), *rows), _sharding("image"))
         thresholds = np.float32(score), np.float32(self.nms_iou)
         return _detect(
             self.detector, self.max_detections, self._placed_variables, *placed, *thresholds
@@ -234,7 +256,7 @@ class Predictor:
 
 @partial(jax.jit, static_argnums=(0, 1))
 def _detect(detector: Detector, max_detections: int, variables: Variables, *inputs: Any) -> Any:
-    return detector.apply(variables, *inputs, max_detections, method="detect_in")
+    return detector.apply(variables, *inputs, max_detections, method="detect_among")
 
 
 def _sharding(*axes: str) -> NamedSharding:

@@ -6,13 +6,14 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 from ml_collections import ConfigDict
 
-from detectors.config import validate
 from detectors.console import say, say_problems
 from detectors.data.augment import Augmentation
 from detectors.data.check import checked
@@ -24,9 +25,11 @@ from detectors.engine.evaluation import Evaluation, evaluate
 from detectors.engine.initial_weights import frozen_layers, initial_variables
 from detectors.engine.journal import Journal, open_journal
 from detectors.engine.optimizer import Hyper, Optimizer
-from detectors.engine.plan import Plan, open_data, plan_run
+from detectors.engine.plan import Plan, check_config, open_data, plan_run
 from detectors.engine.predictor import Predictor, framing_for
+from detectors.engine.proposals import with_proposals
 from detectors.engine.signals import Stopped, deferred_signals
+from detectors.engine.stages import Stage, stages_of
 from detectors.engine.step import StepLog, TrainState, compiled_step
 from detectors.engine.workdir import Workdir
 from detectors.errors import UserError, summarised
@@ -43,25 +46,39 @@ class DivergedError(UserError):
 
 def run_training(config: ConfigDict, path: Path, on_score: OnScore | None = None) -> Evaluation:
     """Trains, or continues the run in the work folder at `path`."""
-    validate(config)
-    config, workdir = copy.deepcopy(config), Workdir(path)
+    check_config(config)
+    config = copy.deepcopy(config)
     with ExitStack() as stack:
-        hosts.led(lambda: stack.enter_context(workdir.held()))
+        hosts.led(lambda: stack.enter_context(Workdir(path).held()))
         if config.data.shapes and not config.data.path:
             config.data.path = str(
                 hosts.led(lambda: write_shapes(path / "shapes", config.data.seed))
             )
-        progress, plans = hosts.led(workdir.progress), []
-
-        def plan_here() -> str:
-            plans.append(plan_run(config, open_data(config), progress))
-            return plans[0].digest
-
-        if len(set(hosts.gathered(plan_here))) > 1:
-            raise UserError(f"the hosts see different images or labels in {config.data.path}")
-        evaluation = _Run(plans[0], workdir, on_score).finish()
-        hosts.led(lambda: evaluation.write(path))
+        # All are planned first, so that none is refused hours in.
+        stages = [(stage, *_planned(stage)) for stage in stages_of(config, path)]
+        for stage, plan, finished in stages:
+            is_last = stage.folder == path
+            if stage.name:
+                say(f"Stage {stage.name}{' is finished' * finished}")
+            if is_last or not finished:
+                evaluation = _Run(
+                    plan, Workdir(stage.folder), on_score if is_last else None
+                ).finish()
+                hosts.led(partial(evaluation.write, stage.folder))
     return evaluation
+
+
+def _planned(stage: Stage) -> tuple[Plan, bool]:
+    """With whether it has finished."""
+    progress, plans = hosts.led(Workdir(stage.folder).progress), []
+
+    def plan_here() -> str:
+        plans.append(plan_run(stage.config, open_data(stage.config), progress))
+        return plans[0].digest
+
+    if len(set(hosts.gathered(plan_here))) > 1:
+        raise UserError(f"the hosts see different images or labels in {stage.config.data.path}")
+    return plans[0], progress.finished
 
 
 class _Best(NamedTuple):
@@ -87,14 +104,25 @@ class _Run:
 
         hosts.led(self._check_data)
         self._say_summary()
-        self.batches = TrainingBatches(
-            plan.train.examples,
-            train.batch_size,
-            framings,
-            Augmentation(**data.augment),
-            self.config.seed,
-            self.layout.own_rows,
-        )
+        examples, (proposals, _) = plan.train.examples, self.detector.proposal_counts
+        if proposals:
+            source = workdir.resolved(data.proposals)
+            examples = hosts.led(partial(with_proposals, examples, source, proposals, self.workers))
+        if train.method == "refit":
+            self.batches = TrainingBatches(
+                examples, 1, [framing], Augmentation(), 0, proposals=proposals
+            )
+        else:
+            self.batches = TrainingBatches(
+                examples,
+                train.batch_size,
+                framings,
+                Augmentation(**data.augment),
+                self.config.seed,
+                self.layout.own_rows,
+                proposals,
+                self.steps,
+            )
         state, self.best = hosts.led(self._starting_point)
         self.step = int(state.step)
         self.state: TrainState = hosts.place(state, self.layout.replicated)
@@ -107,7 +135,7 @@ class _Run:
         """Trains to the end, and scores the weights that `load` gives for the work folder."""
         if not self._finished:
             with open_journal(self.workdir, self.plan.record, self.step) as journal:
-                self._train(journal)
+                (self._refit if self.config.train.method == "refit" else self._descend)(journal)
         final = self.workdir.final(self.plan.record)
         step = hosts.led(lambda: final.step or 0)
         if self.step < self.steps:
@@ -117,7 +145,21 @@ class _Run:
         weights = hosts.led(lambda: final.restore("weights", self.detector.variable_shapes()))
         return self._evaluate(weights, step)
 
-    def _train(self, journal: Journal) -> None:
+    def _refit(self, journal: Journal) -> None:
+        self._save()  # from here on, another config is refused
+        progress = self.workdir.path / "checkpoints" / "refit.npz"
+        images = self.batches.as_sequence(len(self.plan.train.examples))
+        settings = self.config.loss.to_dict(), progress, 60 * self.config.train.checkpoint_minutes
+        weights = hosts.local(self.state).weights()
+        weights = hosts.led(lambda: self.detector.refitted(weights, images, *settings))
+        self.step = self.steps
+        state = self._new_state(weights)._replace(step=jnp.int32(self.step))
+        self.state = hosts.place(state, self.layout.replicated)
+        self._score(journal)
+        self._save()
+        hosts.led(lambda: progress.unlink(missing_ok=True))
+
+    def _descend(self, journal: Journal) -> None:
         train = self.config.train
         train_step = compiled_step(self.detector, self.optimizer, self.layout)
         hyper = hosts.place(Hyper.of(self.config, self.steps), self.layout.replicated)
@@ -185,7 +227,7 @@ class _Run:
             self.best = _Best(self.best.score, self.best.evaluations_since + 1)
 
     def _evaluate(self, weights: Any, step: int) -> Evaluation:
-        model = Predictor.of(self.plan.record, weights, step)
+        model = Predictor.of(self.plan.record, self.workdir, weights, step)
         return evaluate(model, self.plan.dataset, self.plan.val)
 
     def _save(self) -> None:
@@ -196,20 +238,18 @@ class _Run:
             )
         self.saved_at = time.monotonic()
 
+    def _new_state(self, variables: Any) -> TrainState:
+        frozen, ema = frozen_layers(self.config.init), self.config.train.ema > 0
+        return TrainState.create(variables, frozen, self.optimizer, ema)
+
     def _starting_point(self) -> tuple[TrainState, _Best]:
-        config = self.config
-
-        def new_state(variables: Any) -> TrainState:
-            return TrainState.create(
-                variables, frozen_layers(config.init), self.optimizer, config.train.ema > 0
-            )
-
         if self.workdir.latest.step is None:
-            return new_state(
-                initial_variables(self.detector, self.plan.record.classes, config.init, config.seed)
-            ), _Best()
+            init = copy.deepcopy(self.config.init)
+            init.weights = self.workdir.resolved(init.weights)
+            classes, seed = self.plan.record.classes, self.config.seed
+            return self._new_state(initial_variables(self.detector, classes, init, seed)), _Best()
         say(f"Continuing from step {self.workdir.latest.step}")
-        shapes = jax.eval_shape(new_state, self.detector.variable_shapes())
+        shapes = jax.eval_shape(self._new_state, self.detector.variable_shapes())
         state, best = self.workdir.latest.restore("training", (shapes, _Best()))
         return state, _Best(float(best.score), int(best.evaluations_since))
 
@@ -230,6 +270,8 @@ class _Run:
             f"Training on {len(train.examples)} images with {boxes[0]} boxes ({train.name}), "
             f"scoring on {len(val.examples)} with {boxes[1]} ({val.name})"
         )
+        if self.config.train.method == "refit":
+            return
         say(
             f"{self.steps} steps of {batch_size} images ({epochs:.1f} epochs), "
             f"batch norm over {layout.micro_batch}, "

@@ -1,6 +1,7 @@
 """A run's work folder: what it records, and who may write to it."""
 
 import json
+import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,6 +23,7 @@ from detectors.structures import Canvas
 from detectors.version import VERSION
 
 FORMAT_VERSION = 1
+RELATIVE = "@"  # starts a path from the work folder, which stays right when that is moved
 
 _OUTPUTS = (
     "checkpoints",
@@ -123,6 +125,9 @@ class Workdir:
         raise UserError(
             f"{self._record} has format {fields['format_version']}: upgrade jax-detectors"
         )
+
+    def resolved(self, text: str) -> str:
+        return os.path.normpath(self.path / text[1:]) if text.startswith(RELATIVE) else text
 
     def progress(self) -> Progress:
         # A run that never reached a checkpoint has nothing to continue or to lose.

@@ -2,7 +2,8 @@
 
 import dataclasses
 import pkgutil
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
 import flax.linen as nn
@@ -83,6 +84,11 @@ class Detector(nn.Module):
         """What the sides of any canvas must be a multiple of, or None if only `canvas` fits."""
         return 32
 
+    @property
+    def proposal_counts(self) -> tuple[int, int]:
+        """How many proposals an image must bring, in training and to `detect_among`."""
+        return 0, 0
+
     @classmethod
     def config_section(cls) -> dict[str, Any]:
         """A config's `model` section: this class, and the defaults of the fields that it adds."""
@@ -112,6 +118,33 @@ class Detector(nn.Module):
     ) -> Detections:
         """`detect`, for a detector that wants to know which part of the canvas is padding."""
         return self.detect(images, min_score, nms_iou, max_detections)
+
+    def detect_among(
+        self,
+        images: Images,
+        windows: Windows,
+        given: Float[Array, "n p 4"] | None,
+        min_score: ArrayLike,
+        nms_iou: ArrayLike,
+        max_detections: int,
+    ) -> Detections:
+        """`detect_in`, for a detector that is `given` proposals."""
+        return self.detect_in(images, windows, min_score, nms_iou, max_detections)
+
+    @nn.nowrap
+    def refitted(
+        self,
+        variables: Variables,
+        images: Sequence[Batch],
+        hyper: Mapping[str, float],
+        progress: Path,
+        save_seconds: float,
+    ) -> Variables:
+        """Training by other means than gradients, from batches of one image.
+
+        It may keep its state at `progress`, to go on from there after a kill.
+        """
+        raise UserError(f"train.method: a {type(self).__name__} has no refit")
 
     @nn.nowrap
     def concern(self, diagnostics: Mapping[str, float]) -> str | None:

@@ -7,7 +7,7 @@ from detectors.config import base_config
 from detectors.errors import UserError
 from detectors.models.detector import Images
 from detectors.models.yolo.base import Anchors, NamedYolo
-from detectors.models.yolo.yolo_layer import PAPER_LOSS, YoloLayer
+from detectors.models.yolo.yolo_layer import BOX_OVERLAPS, PAPER_LOSS, YoloLayer
 from detectors.nets.backbones import BACKBONES
 from detectors.nets.layers import Map
 from detectors.nets.yolov3_heads import Head, TinyHead
@@ -29,9 +29,14 @@ class YoloV3(NamedYolo):
 
     backbone: str = "darknet53"
     spp: bool = False
+    box_loss: str = "darknet"
+    several_anchors: bool = False  # a centre then reaches half a cell into its neighbours
+
+    CONVENTIONS = ("several_anchors",)
 
     def __post_init__(self) -> None:
         self.check_choice("backbone", BACKBONES)
+        self.check_choice("box_loss", ("darknet", *BOX_OVERLAPS))
         if self.spp and self.backbone == "tiny":
             raise UserError("model.spp: the tiny head has no SPP form")
         super().__post_init__()
@@ -54,7 +59,9 @@ class YoloV3(NamedYolo):
         levels = [
             self.anchors[first : first + count] for first in range(0, len(self.anchors), count)
         ]
-        return YoloLayer(self.num_classes, levels[::-1], [1.0] * self.num_levels)
+        xy_scales = [2.0 if self.several_anchors else 1.0] * self.num_levels
+        training = PAPER_LOSS, self.box_loss, self.several_anchors
+        return YoloLayer(self.num_classes, levels[::-1], xy_scales, *training)
 
     @nn.compact
     def __call__(self, images: Images) -> list[Map]:

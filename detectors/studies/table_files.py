@@ -18,7 +18,7 @@ class Recipe(msgspec.Struct, forbid_unknown_fields=True):
 
     experiment: str = ""
     set: dict[str, Any] = {}
-    test: dict[str, Any] = {}  # arguments of `Predictor.adjusted`
+    test: dict[str, Any] = {}  # arguments of `Predictor.adjusted`; under `model`, its fields
 
     def config(self, overrides: Mapping[str, str]) -> ConfigDict:
         """The user's `overrides` come last, and those for another detector's fields are skipped."""
@@ -36,6 +36,8 @@ class Row(Recipe, forbid_unknown_fields=True, kw_only=True):
     name: str
     paper: float | list[float] = []  # in percent, for each of the table's metrics
     paper_speed: str = ""
+    proposer: Recipe | None = None  # whose RPN gives the proposals in testing
+    trains_on_proposer: bool = False  # and in training
     priors: Priors | None = None
     note: str = ""
     unavailable: str = ""  # why it cannot be run
@@ -71,6 +73,8 @@ def read_table(name: str) -> Table:
     for row in table.rows:
         row.experiment = row.experiment or table.experiment
         row.set, row.test = flatten(table.set) | flatten(row.set), table.test | row.test
+        if row.proposer:
+            row.proposer.set = flatten(table.set) | flatten(row.proposer.set)
         if not (row.experiment or row.priors or row.unavailable):
             raise UserError(f"{path}: the row {row.name!r} names no experiment")
         if (path.parent / row.experiment).is_file():

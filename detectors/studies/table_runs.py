@@ -4,7 +4,7 @@ import hashlib
 import json
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -20,12 +20,13 @@ from detectors.engine.evaluation import evaluate, spread_rows
 from detectors.engine.loading import load
 from detectors.engine.plan import Plan, open_data, plan_run
 from detectors.engine.predictor import Predictor
-from detectors.engine.workdir import FREE_KEYS, Workdir
+from detectors.engine.stages import stages_of
+from detectors.engine.workdir import FREE_KEYS, RELATIVE, Workdir
 from detectors.files import read_json, write_json
 from detectors.models.priors import cluster_sizes, mean_iou
 from detectors.models.rcnn.styles import STYLES
 from detectors.structures import Canvas
-from detectors.studies.table_files import Priors, Recipe
+from detectors.studies.table_files import Priors, Recipe, Row
 
 _TIMED_IMAGES = 10
 
@@ -35,30 +36,42 @@ class Run:
     config: ConfigDict
     folder: Path
     test: Mapping[str, Any]
+    proposer: "Run | None" = None
 
     @classmethod
     def of(cls, recipe: Recipe, overrides: Mapping[str, str], seed: int, home: Path) -> "Run":
         """Its folder is named after what differs from the experiment, however that was spelt."""
         config, usual = recipe.config(overrides), flatten(load_config(recipe.experiment))
         config.seed += seed
+        proposer = None
+        if isinstance(recipe, Row) and recipe.proposer:
+            proposer = cls.of(recipe.proposer, overrides, seed, home)
+            if recipe.trains_on_proposer:
+                config.data.proposals = f"{RELATIVE}../{proposer.folder.name}"
         changes = {k: x for k, x in flatten(config).items() if x != usual[k] and k not in FREE_KEYS}
         name = f"{Path(recipe.experiment).stem}-{_digest(changes)}"
-        return cls(config, home / "runs" / name, recipe.test)
+        return cls(config, home / "runs" / name, recipe.test, proposer)
+
+    @property
+    def needed(self) -> list["Run"]:
+        """In the order of their training."""
+        return [self.proposer, self] if self.proposer else [self]
 
     @property
     def is_finished(self) -> bool:
         return (self.folder / "metrics.json").exists()
 
-    def plan(self) -> Plan:
-        """Refuses a finished run whose experiment or data has changed since."""
-        return plan_run(self.config, open_data(self.config), Workdir(self.folder).progress())
+    def plans(self) -> list[Plan]:
+        """For each stage. Refuses a finished run whose experiment or data has changed since."""
+        dataset, stages = open_data(self.config), stages_of(self.config, self.folder)
+        return [plan_run(own, dataset, Workdir(folder).progress()) for _, own, folder in stages]
 
     def scores(self, compute: bool) -> dict[str, Any] | None:
-        if not self.test:
+        if not (self.test or self.proposer):
             return self._stored(self.folder / "metrics.json", None)
 
         def score() -> dict[str, Any]:
-            plan = self.plan()
+            plan = self.plans()[-1]
             return evaluate(self._model(), plan.dataset, plan.val).metrics
 
         return self._stored(self._path("scores"), score if compute else None)
@@ -67,7 +80,7 @@ class Run:
         """One decoded image at a time, with resizing and NMS."""
 
         def measure() -> dict[str, Any]:
-            model, examples, timings = self._model(), self.plan().val.examples, []
+            model, examples, timings = self._model(), self.plans()[-1].val.examples, []
             for row in spread_rows(len(examples), _TIMED_IMAGES):
                 pixels = examples[row].image.read()
                 model.predict(pixels)  # its canvas may need compiling
@@ -79,10 +92,15 @@ class Run:
         return self._stored(self._path("speed"), measure if compute else None)
 
     def _model(self) -> Predictor:
-        return load(self.folder).adjusted(**self.test)
+        model, test = load(self.folder), dict(self.test)
+        model = replace(model, detector=model.detector.clone(**test.pop("model", {})))
+        return model.adjusted(**test, proposal_source=self.proposer and self.proposer._model())
 
     def _path(self, kind: str) -> Path:
-        return self.folder / "tests" / f"{kind}-{_digest(self.test)}.json"
+        source = (
+            {"proposer": [self.proposer.folder.name, self.proposer.test]} if self.proposer else {}
+        )
+        return self.folder / "tests" / f"{kind}-{_digest({**self.test, **source})}.json"
 
     @staticmethod
     def _stored(path: Path, compute: Callable[[], Any] | None) -> dict[str, Any] | None:

@@ -8,6 +8,7 @@ from statistics import fmean, stdev
 from typing import Any
 
 import numpy as np
+from matplotlib.figure import Figure
 
 from detectors.config import flatten, load_config
 from detectors.config.loading import field_type
@@ -50,16 +51,18 @@ class Study:
 
     def say_plan(self) -> None:
         """Checks every row first, so that none fails hours in. Nothing is fetched or written."""
-        runs = {run.folder: (row, run) for row in reversed(self.rows) for run in self.runs(row)}
-        configs = [load_config(row.experiment) for row, _ in runs.values()] or [
-            load_config("finetune")
-        ]
+        runs: dict[Path, tuple[Row, Run]] = {}
+        for row in self.rows:
+            for run in (needed for own in self.runs(row) for needed in own.needed):
+                runs.setdefault(run.folder, (row, run))
+        configs = [run.config for _, run in runs.values()] or [load_config("finetune")]
         for key in self.overrides:
             field_type(next((c for c in configs if key in flatten(c)), configs[0]), key)
         lines, total = [["row", "seed", "steps", "batch", "time"]], 0.0
-        for row, run in sorted(runs.values(), key=lambda pair: self.rows.index(pair[0])):
+        for row, run in runs.values():
             detector, train = check_config(run.config), run.config.train
-            steps = run.plan().record.steps if is_at_hand(run.config.data.path) else train.steps
+            plans = run.plans() if is_at_hand(run.config.data.path) else []
+            steps = sum(plan.record.steps for plan in plans) or train.steps
             seconds = training_seconds(detector, (steps or 0) * train.batch_size)
             total += 0 if run.is_finished else seconds
             cost = "finished" if run.is_finished else _duration(seconds) if steps else "by the data"
@@ -83,7 +86,15 @@ class Study:
         return results
 
     def write(self, results: Sequence[Result]) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
         caption = " ".join(self._notes(results))
+        recalls = {
+            row.name: result.scores[0]["proposal_recall"]
+            for row, result in zip(self.table.rows, results, strict=True)
+            if result.scores and "proposal_recall" in result.scores[0]
+        }
+        if recalls:
+            _plot_recalls(recalls, self.folder / f"{self.name}-recall.png")
         write_text(self.folder / f"{self.name}.md", self.markdown(results))
         write_text(
             self.folder / f"{self.name}.tex", listing.as_latex(self._cells(results), caption)
@@ -104,9 +115,10 @@ class Study:
         if row.priors and compute:
             result.scores = [priors_score(row.priors, self._boxes, n) for n in range(self.seeds)]
         for run in self.runs(row):
-            if compute and not run.is_finished:
-                say(f"Training {row.name}, seed {run.config.seed}, in {run.folder}")
-                train(run.config, run.folder)
+            for needed in run.needed:
+                if compute and not needed.is_finished:
+                    say(f"Training for {row.name}, seed {run.config.seed}, in {needed.folder}")
+                    train(needed.config, needed.folder)
             if run.is_finished and (scores := run.scores(compute)):
                 result.scores.append(scores)
                 result.speed = result.speed or (run.speed(compute) if row.paper_speed else None)
@@ -154,6 +166,20 @@ class Study:
         notes += ["± is the standard deviation over seeds."] * (self.seeds > 1)
         notes += [f"Our speed is at batch 1 on {' or '.join(devices)}."] * bool(devices)
         return [note for note in notes if note]
+
+
+def _plot_recalls(recalls: Mapping[str, Mapping[str, float]], path: Path) -> None:
+    figure = Figure((8, 4.5), layout="constrained")
+    axes = figure.add_subplot(
+        xlabel="proposals per image", ylabel="recall at IoU 0.5", xscale="log"
+    )
+    for number, (name, recall) in enumerate(recalls.items()):
+        style = "o-" if number < 10 else "s--"
+        axes.plot([*map(int, recall)], [*recall.values()], style, label=name.replace("$", r"\$"))
+    axes.set_ylim(0, 1.02)
+    axes.grid(alpha=0.3)
+    figure.legend(loc="outside right center", fontsize="small")
+    figure.savefig(path, dpi=120)
 
 
 def _duration(seconds: float) -> str:

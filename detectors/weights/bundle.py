@@ -19,7 +19,15 @@ from detectors.weights.torch_names import Tensors
 
 FORMAT_VERSION = 1
 METADATA_KEY = "jax-detectors"
-USAGE = ("classes", "resize", "long_side_ratio", "min_score", "nms_iou", "max_detections")
+USAGE = (
+    "classes",
+    "resize",
+    "long_side_ratio",
+    "min_score",
+    "nms_iou",
+    "max_detections",
+    "proposal_source",
+)
 
 
 @dataclass(frozen=True)
@@ -33,6 +41,7 @@ class Bundle:
     min_score: float
     nms_iou: float
     max_detections: int
+    proposal_source: str = "selective_search"
 
     def usage(self) -> dict[str, Any]:
         return {key: getattr(self, key) for key in USAGE}
@@ -79,5 +88,7 @@ class Bundle:
             )
         if settings["resize"] not in RESIZE_MODES or max(settings["canvas"]) > MAX_SIDE:
             raise UserError("its canvas or resize mode is none that we write")
+        if not str(settings.get("proposal_source")).startswith("selective_search"):
+            settings["proposal_source"] = ""  # nor may it choose another model
         arrays = {tuple(key.split("/")): x for key, x in tensors.items()}
         return cls(arrays, **settings | {"classes": tuple(map(str, settings["classes"]))})

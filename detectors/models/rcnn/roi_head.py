@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int
@@ -19,7 +18,7 @@ from detectors.models.rcnn.rpn import Proposals
 from detectors.nets.layers import ConvBlock, Map
 from detectors.structures import Detections
 
-_BOX_WEIGHTS = (10, 10, 5, 5)
+BOX_WEIGHTS = (10, 10, 5, 5)
 _FOREGROUND_SHARE = 0.25
 _MIN_SIDE = 1e-2
 
@@ -66,11 +65,13 @@ def sample_rois(
     threshold = hyper["foreground_iou"]
     matches = ops.match_by_overlap(overlaps, objects.valid, threshold, threshold)
     near = jnp.max(overlaps, axis=0, where=objects.valid[:, None], initial=0)
-    background = matches.negative & (near >= hyper["background_iou"]) & ~objects.in_crowd(boxes)
+    # An image without objects has no near misses, and is all background.
+    near = (near >= hyper["background_iou"]) | ~objects.valid.any()
+    background = matches.negative & near & ~objects.in_crowd(boxes)
     foreground = matches.positive & valid
     sample = ops.sample_balanced(key, foreground, background & valid, count, _FOREGROUND_SHARE)
     rois, rows = boxes[sample.indices], matches.row[sample.indices]
-    deltas = ops.encode_boxes(objects.boxes[rows], rois, _BOX_WEIGHTS)
+    deltas = ops.encode_boxes(objects.boxes[rows], rois, BOX_WEIGHTS)
     return RoiTargets(
         rois,
         jnp.where(sample.positive, objects.labels[rows] + 1, 0),
@@ -98,16 +99,15 @@ def roi_losses(outputs: RoiOutputs, targets: RoiTargets, knee: Array) -> Losses:
 
 
 def roi_detections(
-    outputs: RoiOutputs,
+    scores: Float[Array, "r c"],
+    deltas: Float[Array, "r c 4"],
     proposals: Proposals,
     window: Float[Array, "4"],
-    min_score: ArrayLike,
-    nms_iou: ArrayLike,
-    max_detections: int,
+    limits: tuple[ArrayLike, ArrayLike, int],
 ) -> Detections:
     """For one image."""
-    scores = jax.nn.softmax(outputs.logits)[:, 1:]
-    boxes = ops.decode_boxes(outputs.deltas[:, 1:], proposals.boxes[:, None], _BOX_WEIGHTS)
+    (min_score, nms_iou, max_detections), scores = limits, scores[:, 1:]
+    boxes = ops.decode_boxes(deltas[:, 1:], proposals.boxes[:, None], BOX_WEIGHTS)
     boxes = ops.clip(boxes, window)
     large = ops.centres_and_sizes(boxes)[1].min(axis=-1) >= _MIN_SIDE
     usable = proposals.valid[:, None] & large & (scores > min_score)

@@ -36,6 +36,7 @@ class Rpn(nn.Module):
     anchors_per_cell: int
     style: Style
     nms_iou: float
+    without: str = "nothing"
 
     @nn.compact
     def __call__(self, padded: Map) -> tuple[Float[Array, "n a"], Float[Array, "n a 4"]]:
@@ -58,7 +59,10 @@ class Rpn(nn.Module):
         outputs = [self(jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))) for x in maps]
 
         def best(logits: Array, deltas: Array, anchors: Array, window: Array) -> tuple[Array, ...]:
-            boxes = ops.clip(ops.decode_boxes(deltas, anchors), window)
+            if self.without == "scores":
+                logits = jax.random.uniform(jax.random.key(0), logits.shape)
+            boxes = anchors if self.without == "boxes" else ops.decode_boxes(deltas, anchors)
+            boxes = ops.clip(boxes, window)
             large = ops.centres_and_sizes(boxes)[1].min(axis=-1) >= self.style.min_side
             usable = large & _centred_in(anchors, window)
             scores, rows = jax.lax.top_k(

@@ -18,6 +18,7 @@ from detectors.ops.coder import MIN_SIDE
 from detectors.structures import Canvas
 
 MAX_LOG_SIZE = 20.0  # far past any real box, and areas still fit float32
+_ALL = slice(None)
 
 
 class Level(NamedTuple):
@@ -29,9 +30,10 @@ class Level(NamedTuple):
 
 
 class Targets(NamedTuple):
-    """Of objects that share a predictor, the last gives the box, as in Darknet."""
+    """A row for each claim of an object on a predictor. As in Darknet, the last claim wins."""
 
     predictors: Int[Array, " m"]
+    boxes: Float[Array, "m 4"]
     assigned: Bool[Array, " m"]  # real, and the owner of its predictor
     positions: Float[Array, "m 2"]  # for `Grid.positions`
     log_sizes: Float[Array, "m 2"]
@@ -86,24 +88,35 @@ class Grid:
         """A half is the middle of the cell."""
         return jax.nn.sigmoid(outputs[:, :2]) if self._direct else outputs[:, :2] + 0.5
 
-    def decode(self, outputs: Float[Array, "p _"]) -> Float[Array, "p 4"]:
-        positions = (self.positions(outputs) - 0.5) * self._xy_scales + 0.5
-        sizes = self._priors * jnp.exp(jnp.minimum(outputs[:, 2:4], MAX_LOG_SIZE))
-        return ops.from_centres((self._cells + positions) * self._strides, sizes)
+    def decode(
+        self, outputs: Float[Array, "p _"], rows: Array | slice = _ALL
+    ) -> Float[Array, "p 4"]:
+        outputs = outputs[rows]
+        positions = (self.positions(outputs) - 0.5) * self._xy_scales[rows] + 0.5
+        sizes = self._priors[rows] * jnp.exp(jnp.minimum(outputs[:, 2:4], MAX_LOG_SIZE))
+        return ops.from_centres((self._cells[rows] + positions) * self._strides[rows], sizes)
 
-    def targets(self, outputs: Float[Array, "p _"], objects: Objects) -> Targets:
-        """Each object goes to the anchor that fits its shape best, in the cell of its centre."""
-        boxes, labels, valid, _ = objects
-        centres, sizes = ops.centres_and_sizes(boxes)
-        first, per_cell, columns, rows = self._by_anchor[ops.match_by_shape(sizes, self._anchors)].T
-        cells, positions = locate(centres, self._canvas, jnp.stack([columns, rows], axis=-1))
-        predictors = first + (cells[:, 1] * columns + cells[:, 0]) * per_cell
+    def targets(
+        self, outputs: Float[Array, "p _"], objects: Objects, anchor_ratio: Array | None = None
+    ) -> Targets:
+        """Each object goes to the anchor that fits its shape best, in the cell of its centre.
+
+        With an `anchor_ratio`, it also goes to every anchor whose sides are within that factor of
+        its own, there and in the two nearest cells.
+        """
+        predictors, positions, claimed = self._claims(objects, anchor_ratio)
+        # An object's main claim comes after all the lesser ones, and so wins.
+        rows = jnp.tile(jnp.arange(len(objects.valid)), len(predictors))
+        predictors, positions, valid = predictors.ravel(), positions.reshape(-1, 2), claimed.ravel()
+        boxes, labels = objects.boxes[rows], objects.labels[rows]
+        sizes = ops.centres_and_sizes(boxes)[1]
         owners = ops.last_claims(predictors, valid, len(outputs))
 
         all_classes = jnp.zeros((len(boxes), outputs.shape[1] - 5))
         predicted = self.decode(jax.lax.stop_gradient(outputs))
         return Targets(
             predictors,
+            boxes,
             assigned=owners[predictors] == jnp.arange(len(boxes)),
             positions=(positions - 0.5) / self._xy_scales[predictors] + 0.5,
             log_sizes=jnp.log(jnp.maximum(sizes, MIN_SIDE) / self._priors[predictors]),
@@ -111,9 +124,37 @@ class Grid:
             all_classes=all_classes.at[owners[predictors], labels].max(valid * 1.0, mode="drop"),
             iou=ops.iou(predicted[predictors], boxes),
             positive=owners >= 0,
-            best_iou=ops.pairwise(ops.iou, boxes, predicted).max(axis=0, initial=0),
+            best_iou=ops.pairwise(ops.iou, objects.boxes, predicted).max(axis=0, initial=0),
             in_crowd=objects.in_crowd(predicted),
         )
+
+    def _claims(
+        self, objects: Objects, anchor_ratio: Array | None
+    ) -> tuple[Int[Array, "k m"], Float[Array, "k m 2"], Bool[Array, "k m"]]:
+        """Predictors, the centre's position from each one's cell, and which claims are made."""
+        centres, sizes = ops.centres_and_sizes(objects.boxes)
+        anchors = ops.match_by_shape(sizes, self._anchors)[None]
+        claimed, moves = objects.valid[None], jnp.zeros((1, 1, 2), int)
+        if anchor_ratio is not None:
+            count = len(self._anchors)
+            ratios = jnp.maximum(sizes, MIN_SIDE) / self._anchors[:, None]
+            fits = jnp.maximum(ratios, 1 / ratios).max(axis=-1) < anchor_ratio
+            fits = objects.valid & (fits | (jnp.arange(count)[:, None] == anchors))
+            every = jnp.broadcast_to(jnp.arange(count)[:, None], fits.shape)
+            anchors, claimed = (
+                jnp.vstack([every] * 3 + [anchors]),
+                jnp.vstack([fits] * 3 + [claimed]),
+            )
+            moves = jnp.asarray(np.repeat([(1, 0), (0, 1), (0, 0)], (count, count, count + 1), 0))
+            moves = moves[:, None]
+        first, per_cell, columns, rows = jnp.unstack(self._by_anchor[anchors], axis=-1)
+        counts = jnp.stack([columns, rows], axis=-1)
+        cells, positions = locate(centres, self._canvas, counts)
+        moves *= jnp.where(positions < 0.5, -1, 1)
+        cells, positions = cells + moves, positions - moves
+        claimed &= jnp.all((cells >= 0) & (cells < counts), axis=-1)
+        predictors = first + (cells[..., 1] * columns + cells[..., 0]) * per_cell
+        return jnp.where(claimed, predictors, 0), positions, claimed
 
 
 def locate(

@@ -10,6 +10,7 @@ from jaxtyping import Array
 from optax import l2_loss as half_squared
 from optax import sigmoid_binary_cross_entropy as cross_entropy
 
+from detectors import ops
 from detectors.models.detector import Mean, Objects
 from detectors.models.yolo.base import Anchors, Hyper, OutputLayer
 from detectors.models.yolo.grid import Grid, Level, by_predictor
@@ -17,6 +18,10 @@ from detectors.nets.cfg_text import Entry, Section
 from detectors.structures import Canvas
 
 PAPER_LOSS = {"box": 1.0, "objectness": 1.0, "classes": 1.0, "ignore_iou": 0.5}
+# These leave the paper's loss as it is.
+PAPER_LOSS |= {"iou_objectness": 0.0, "label_smoothing": 0.0, "anchor_ratio": 4.0}
+
+BOX_OVERLAPS = {"giou": ops.giou, "ciou": ops.ciou}
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,8 @@ class YoloLayer(OutputLayer):
     anchors: Sequence[Anchors]  # for each map, in canvas pixels
     xy_scales: Sequence[float]
     hyper: Hyper = field(default_factory=PAPER_LOSS.copy)
+    box_loss: str = "darknet"
+    several_anchors: bool = False
 
     TERMS = ("box", "objectness", "classes")
 
@@ -37,16 +44,26 @@ class YoloLayer(OutputLayer):
         self, maps: Sequence[Array], canvas: Canvas, objects: Objects, step: Array, hyper: Hyper
     ) -> tuple[dict[str, Array], Mean]:
         outputs = by_predictor(maps, self.num_classes)
-        targets = self._grid(maps, canvas).targets(outputs, objects)
+        grid = self._grid(maps, canvas)
+        ratio = hyper["anchor_ratio"] if self.several_anchors else None
+        targets = grid.targets(outputs, objects, ratio)
         chosen = outputs[targets.predictors]
-        # The paper says squared error for x and y; the gradient that Darknet writes is this one's.
-        box = cross_entropy(chosen[:, :2], targets.positions)
-        box += half_squared(chosen[:, 2:4], targets.log_sizes)
+        if self.box_loss in BOX_OVERLAPS:
+            predicted = grid.decode(outputs, targets.predictors)
+            box = 1 - BOX_OVERLAPS[self.box_loss](predicted, targets.boxes)
+        else:
+            # The paper says squared error for x and y; Darknet's gradient is this one's.
+            box = cross_entropy(chosen[:, :2], targets.positions)
+            box += half_squared(chosen[:, 2:4], targets.log_sizes)
+            box *= targets.box_weights[:, None]
+        sureness = targets.assigned * (1 - hyper["iou_objectness"] * (1 - targets.iou))
+        objectness = jnp.zeros(len(outputs)).at[targets.predictors].max(sureness)
         counted = targets.positive | targets.background(hyper["ignore_iou"])
+        classes = targets.all_classes + hyper["label_smoothing"] * (0.5 - targets.all_classes)
         return {
-            "box": targets.total(targets.box_weights[:, None] * box),
-            "objectness": jnp.sum(cross_entropy(outputs[:, 4], targets.positive), where=counted),
-            "classes": targets.total(cross_entropy(chosen[:, 5:], targets.all_classes)),
+            "box": targets.total(box),
+            "objectness": jnp.sum(cross_entropy(outputs[:, 4], objectness), where=counted),
+            "classes": targets.total(cross_entropy(chosen[:, 5:], classes)),
         }, targets.mean_iou
 
     def _grid(self, maps: Sequence[Array], canvas: Canvas) -> Grid:

@@ -1,0 +1,42 @@
+"""Several images on one canvas: side by side (YOLOv4's mosaic), or blended (mixup)."""
+
+from collections.abc import Callable, Sequence
+
+import cv2
+import numpy as np
+
+from detectors.data.augment import Augmented
+from detectors.structures import Canvas
+
+Draw = Callable[[Canvas], Augmented]  # one image, on a canvas of that size
+
+
+def mosaic(draws: Sequence[Draw], canvas: Canvas, rng: np.random.Generator) -> Augmented:
+    """The four meet at a point in the middle half of the canvas."""
+    x, y = np.maximum(rng.uniform(0.25, 0.75, 2) * canvas, 1).astype(int).tolist()
+    width, height = canvas
+    quarters = (0, 0, x, y), (x, 0, width, y), (0, y, x, height), (x, y, width, height)
+    pixels, parts = np.empty((height, width, 3), np.uint8), []
+    for draw, (x1, y1, x2, y2) in zip(
+        draws, (quarters[i] for i in rng.permutation(4)), strict=True
+    ):
+        part, corner = draw(Canvas(x2 - x1, y2 - y1)), np.array([x1, y1, x1, y1], np.float32)
+        pixels[y1:y2, x1:x2] = part.pixels
+        parts.append(part._replace(boxes=part.boxes + corner, proposals=part.proposals + corner))
+    return _joined(pixels, parts, rng)
+
+
+def mixup(first: Augmented, second: Augmented, rng: np.random.Generator) -> Augmented:
+    """Nearly even shares, so that the objects of both count in full."""
+    share = rng.beta(16, 16)
+    pixels = cv2.addWeighted(first.pixels, share, second.pixels, 1 - share, 0)
+    return _joined(pixels, [first, second], rng)
+
+
+def _joined(pixels: np.ndarray, parts: Sequence[Augmented], rng: np.random.Generator) -> Augmented:
+    boxes, labels, crowd, proposals = (
+        np.concatenate([getattr(part, key) for part in parts])
+        for key in ("boxes", "labels", "crowd", "proposals")
+    )
+    window = np.array([0, 0, *pixels.shape[1::-1]], np.float32)
+    return Augmented(pixels, boxes, labels, crowd, window, rng.permutation(proposals))
