@@ -70,6 +70,7 @@ CASES: dict[str, Case] = {
     "train-416": NetworkCase("yolov3_coco", True, (416, 416), 4, 64),
     "train-320": NetworkCase("yolov3_coco", True, (320, 320), 3, 16),
     "forward-416": NetworkCase("yolov3_coco", False, (416, 416), 1, 32),
+    "train-finetune": NetworkCase("finetune", True, (320, 320), 8, 16),
     "train-ssd300": NetworkCase("ssd300_voc", True, (300, 300), 4, 32),
     "detect-ssd300": NetworkCase("ssd300_voc", False, (300, 300), 1, 32),
     "train-rcnn-vgg": NetworkCase("faster_rcnn_vgg16_voc", True, (800, 608), 2, 8),

@@ -5,15 +5,17 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from benchmarks.cases import Case, NetworkCase, NmsCase, RoiCase, Work, serve
 from detectors import ops
 from detectors.config import load_config
 from detectors.engine.devices import Layout, compute_dtype, describe_devices
+from detectors.engine.network import Network
 from detectors.engine.optimizer import Hyper, Optimizer
 from detectors.engine.step import TrainState, compiled_step
-from detectors.models.detector import build_detector
-from detectors.structures import Batch, Canvas
+from detectors.models.detector import build_detector, whole
+from detectors.structures import DISPLAY_SCORE, Batch, Canvas
 
 
 def prepare(case: Case) -> Work:
@@ -43,6 +45,7 @@ def _network(case: NetworkCase) -> Callable[[], object]:
     config.optimizer.learning_rate = 1e-6
     fields = config.model.to_dict()
     detector = build_detector(fields, case.num_classes, compute_dtype("auto"), canvas)
+    detector = detector.fitted_to(np.random.default_rng(0).uniform(10, 300, (99, 2)), 0)
     variables = jax.tree.map_with_path(
         # Without real statistics, a ResNet's activations would overflow.
         lambda path, x: x * (0.2 if "conv3.norm.scale" in _dotted(path) else 1),
@@ -50,10 +53,10 @@ def _network(case: NetworkCase) -> Callable[[], object]:
     )
     images, boxes = case.inputs(gpu=jax.default_backend() != "cpu")
     if not case.train:
-        limits = config.detect.min_score, config.detect.nms_iou, config.detect.max_detections or 100
-        detect = jax.jit(lambda *inputs: detector.apply(*inputs, *limits, method="detect"))
-        forward = jax.jit(detector.apply) if case.experiment.startswith("yolo") else detect
-        return partial(forward, jax.device_put(variables), images)
+        network = Network(detector, variables, config.detect.max_detections or 100)
+        score = DISPLAY_SCORE if case.experiment.startswith("yolo") else config.detect.min_score
+        windows = np.asarray(whole(images))
+        return partial(network.detect, images, windows, None, score, config.detect.nms_iou)
 
     batch = Batch.blank(len(images), canvas, boxes.shape[1])
     batch.images[:], batch.boxes[:], batch.valid[:] = images, boxes, True
@@ -61,7 +64,7 @@ def _network(case: NetworkCase) -> Callable[[], object]:
     layout = Layout.plan(len(images), None, len(images))
     step = compiled_step(detector, optimizer, layout)
     state = TrainState.create(variables, config.init.frozen, optimizer, ema=False)
-    state, hyper = jax.device_put((state, Hyper.of(config, config.train.steps)), layout.replicated)
+    state, hyper = jax.device_put((state, Hyper.of(config, 1000)), layout.replicated)
 
     def train() -> object:
         nonlocal state

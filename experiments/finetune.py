@@ -13,6 +13,8 @@ from detectors.models.yolov3 import yolov3_config
 def get_config() -> ConfigDict:
     config = yolov3_config()
     config.model.update(backbone="resnet18", head_width=0.25, anchors="data")
+    config.model.update(box_loss="ciou", several_anchors=True)
+    config.loss.update(box=3.0, iou_objectness=1.0, ignore_iou=1.0)
     # A reference, so that --config.model.backbone=resnet50 brings its own weights.
     config.init.backbone = "timm/" + config.model.get_oneway_ref("backbone") + ".a1_in1k"
     config.init.frozen = ("backbone/stem", "backbone/stage1")

@@ -1,5 +1,6 @@
 """Process-wide settings and exit statuses. Each command has a module of its own."""
 
+import gc
 import importlib
 import io
 import os
@@ -36,6 +37,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _set_up_process() -> None:
     keep_freed_memory()
+    gc.set_threshold(100_000)  # importing and tracing make many objects, and little garbage
     if isinstance(sys.stdout, io.TextIOWrapper):  # a log file's encoding may lack a class's letters
         sys.stdout.reconfigure(errors="backslashreplace")
     import cv2

@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jax
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from detectors.ahead import mapped_ahead
 from detectors.boxes import areas
@@ -26,6 +25,7 @@ from detectors.data.sources import Source, opened, pixels_of
 from detectors.engine import hosts, tiles
 from detectors.engine.devices import compute_dtype
 from detectors.engine.display import Found, FoundList
+from detectors.engine.network import Network
 from detectors.errors import UserError
 from detectors.models.detector import Detector, Variables
 from detectors.structures import DISPLAY_SCORE, Canvas, Detections, Prediction
@@ -234,16 +234,13 @@ class Predictor:
         return results()
 
     @cached_property
-    def _placed_variables(self) -> Variables:
-        return jax.device_put(self.variables, _sharding())
+    def _network(self) -> Network:
+        return Network(self.detector, self.variables, self.max_detections)
 
     def _run(self, images: Sequence[Prepared], score: float) -> Detections:
         rows = [(x.pixels, x.placement.window, x.proposals) for x in images]
-        placed = jax.device_put(jax.tree.map(lambda *x: np.stack(x), *rows), _sharding("image"))
-        thresholds = np.float32(score), np.float32(self.nms_iou)
-        return _detect(
-            self.detector, self.max_detections, self._placed_variables, *placed, *thresholds
-        )
+        batch = jax.tree.map(lambda *x: np.stack(x), *rows)
+        return self._network.detect(*batch, score, self.nms_iou)
 
     def _in_own_pixels(self, found: Any, placement: Placement) -> Prediction:
         boxes, proposals = placement.to_original(found.boxes), None
@@ -252,12 +249,3 @@ class Predictor:
             proposals = proposals[areas(proposals) > 0]
         prediction = Prediction(boxes, found.scores, found.labels, self.classes, proposals)
         return prediction.select(found.valid & np.all(boxes[:, 2:] > boxes[:, :2], axis=1))
-
-
-@partial(jax.jit, static_argnums=(0, 1))
-def _detect(detector: Detector, max_detections: int, variables: Variables, *inputs: Any) -> Any:
-    return detector.apply(variables, *inputs, max_detections, method="detect_among")
-
-
-def _sharding(*axes: str) -> NamedSharding:
-    return NamedSharding(Mesh(np.array(jax.local_devices()), ("image",)), PartitionSpec(*axes))

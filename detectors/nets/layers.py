@@ -10,9 +10,14 @@ from jax.nn.initializers import Initializer
 from jaxtyping import Array, Float
 
 from detectors import ops
+from detectors.ops.convolution import fixed_kernel_tile
 from detectors.ops.windows import window_taps
+from detectors.ops.winograd import winograd_conv
 
 Map = Float[Array, "n h w c"]
+
+# Kernels that were transformed beforehand, by tile. While mutable, layers note what they want.
+WINOGRAD = "winograd"
 
 
 @jax.jit
@@ -105,6 +110,15 @@ class ConvBlock(Weighted):
             raise ValueError(f"{self.groups} groups do not divide the channels")
         shape = (self.size, self.size, x.shape[-1] // self.groups, self.features)
         kernel = self.param("kernel", self.kernel_init, shape)
+        if tile := fixed_kernel_tile(x, kernel, self.stride, self.padding, self.dilation):
+            if self.has_variable(WINOGRAD, str(tile)):
+                pad, kernels = (
+                    1 if self.padding is None else self.padding,
+                    self.get_variable(WINOGRAD, str(tile)),
+                )
+                return self.finish(winograd_conv(x, kernels, ((pad, pad), (pad, pad))))
+            if self.is_mutable_collection(WINOGRAD) and not self.is_initializing():
+                self.put_variable(WINOGRAD, str(tile), None)
         return self.finish(ops.conv(x, kernel, self.stride, self.padding, self.dilation))
 
 

@@ -6,6 +6,7 @@ speed of a matrix product, so float32 convolutions are rewritten as matrix produ
 Axes: n images, h and w rows and columns, s the kernel's side, c and k input and output channels.
 """
 
+import math
 from functools import partial, reduce
 from typing import Literal, NamedTuple
 
@@ -14,9 +15,13 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from detectors.ops.windows import Padding, wants_cpu_path, window_taps
-from detectors.ops.winograd import winograd_conv
+from detectors.ops.winograd import transformed_kernel, winograd_conv
 
-Algorithm = Literal["xla", "matmul", "matmul_gradients", "winograd2", "winograd4", "depthwise"]
+Algorithm = Literal[
+    "xla", "matmul", "matmul_gradients", "winograd2", "winograd3", "winograd4", "depthwise"
+]
+
+_TILES_PER_READ = 20  # reading a kernel from memory takes as long as using it on this many tiles
 
 
 class _Geometry(NamedTuple):
@@ -40,21 +45,47 @@ def conv(
     every side, by default half the kernel's reach, rounded down. That is the rule of Darknet and
     PyTorch; XLA's "SAME" differs from it at stride 2.
     """
-    size, other_side, group_channels, _ = kernel.shape
-    if size != other_side or x.shape[-1] % group_channels:
-        raise ValueError(f"a kernel of shape {kernel.shape} does not fit inputs of shape {x.shape}")
-    pad = size // 2 * dilation if padding is None else padding
-    if algorithm is None and (x.shape[1:], pad, dilation) == (kernel.shape[:3], 0, 1):
-        # One window: a dense layer.
+    geometry = _geometry(x, kernel, stride, padding, dilation)
+    if algorithm is None and _is_one_window(x, kernel, geometry):
         dense = kernel.reshape(-1, kernel.shape[-1]).astype(x.dtype)
         return (x.reshape(len(x), len(dense)) @ dense)[:, None, None]
-    geometry = _Geometry(stride, ((pad, pad), (pad, pad)), dilation, x.shape[-1] // group_channels)
     candidates = _candidates(x, kernel, geometry)
     if algorithm is None:
         algorithm = candidates[0] if wants_cpu_path(x) else "xla"
     elif algorithm not in candidates:
         raise ValueError(f"this convolution can use {', '.join(candidates)}, and not {algorithm}")
     return _conv(x, kernel.astype(x.dtype), geometry, algorithm)
+
+
+def fixed_kernel_tile(
+    x: Array, kernel: Array, stride: int, padding: int | None, dilation: int
+) -> int | None:
+    """The Winograd tile for a kernel that is transformed only once, if that is the fastest way."""
+    geometry = _geometry(x, kernel, stride, padding, dilation)
+    is_winograd = _candidates(x, kernel, geometry)[0].startswith("winograd")
+    if not (is_winograd and wants_cpu_path(x)) or _is_one_window(x, kernel, geometry):
+        return None
+
+    def cost(tile: int) -> int:
+        tiles = len(x) * math.prod(-(-side // tile) for side in x.shape[1:3])
+        return (tile + 2) ** 2 * (tiles + _TILES_PER_READ)
+
+    return min((4, 3, 2), key=cost)
+
+
+def _geometry(
+    x: Array, kernel: Array, stride: int, padding: int | None, dilation: int
+) -> _Geometry:
+    size, other_side, group_channels, _ = kernel.shape
+    if size != other_side or x.shape[-1] % group_channels:
+        raise ValueError(f"a kernel of shape {kernel.shape} does not fit inputs of shape {x.shape}")
+    pad = size // 2 * dilation if padding is None else padding
+    return _Geometry(stride, ((pad, pad), (pad, pad)), dilation, x.shape[-1] // group_channels)
+
+
+def _is_one_window(x: Array, kernel: Array, geometry: _Geometry) -> bool:
+    """And so a dense layer."""
+    return (x.shape[1:], geometry.padding[0][0], geometry.dilation) == (kernel.shape[:3], 0, 1)
 
 
 def _candidates(x: Array, kernel: Array, geometry: _Geometry) -> list[Algorithm]:
@@ -65,16 +96,17 @@ def _candidates(x: Array, kernel: Array, geometry: _Geometry) -> list[Algorithm]
         return ["matmul", "xla"] if geometry.groups == 1 else ["xla"]
     if geometry.groups > 1:
         return ["depthwise", "xla"] if geometry.groups == channels == kernel.shape[-1] else ["xla"]
-    # A large kernel's patches are costly, so they are built only where gradients need them.
+    # Patches of large maps are costly, so they are built only where gradients need them.
     direct: list[Algorithm] = ["matmul", "matmul_gradients"]
-    direct = [*(direct[::-1] if size > 3 else direct), "xla"]
+    costly = size > 3 or (size > 1 and channels <= 128 and pixels >= 4096)
+    direct = [*(direct[::-1] if costly else direct), "xla"]
     if (size, geometry.stride) != (3, 1):
         return direct
     # Large tiles quadruple the kernel, which pays only while the activations outweigh it.
-    winograd: list[Algorithm] = ["winograd4", "winograd2"]
+    winograd: list[Algorithm] = ["winograd4", "winograd3", "winograd2"]
     winograd = winograd if pixels >= 2 * channels else winograd[::-1]
     # The transforms cost memory traffic, which few channels or few pixels do not repay.
-    return winograd + direct if channels >= 16 and pixels >= 128 else direct + winograd
+    return winograd + direct if channels >= 4 and pixels >= 128 else direct + winograd
 
 
 # Under jit, a network's many layers of one shape are traced and differentiated once.
@@ -87,10 +119,9 @@ def _conv(x: Array, kernel: Array, geometry: _Geometry, algorithm: Algorithm) ->
             return _matmul(x, kernel, geometry)
         case "matmul_gradients":
             return _xla_with_matmul_gradients(x, kernel, geometry)
-        case "winograd2":
-            return winograd_conv(x, kernel, geometry.padding, tile=2)
-        case "winograd4":
-            return winograd_conv(x, kernel, geometry.padding, tile=4)
+        case "winograd2" | "winograd3" | "winograd4":
+            kernels = transformed_kernel(kernel, int(algorithm[-1]))
+            return winograd_conv(x, kernels, geometry.padding)
         case "depthwise":
             taps = window_taps(x, len(kernel), geometry.stride, geometry.padding)
             return reduce(jnp.add, map(jnp.multiply, taps, kernel.reshape(len(taps), -1)))
@@ -119,6 +150,6 @@ def _matmul(x: Array, kernel: Array, geometry: _Geometry) -> Array:
 
 _xla_with_matmul_gradients = jax.custom_vjp(_xla, nondiff_argnums=(2,))
 _xla_with_matmul_gradients.defvjp(
-    lambda x, kernel, geometry: (_xla(x, kernel, geometry), (x, kernel)),
-    lambda geometry, inputs, dy: jax.vjp(partial(_matmul, geometry=geometry), *inputs)[1](dy),
+    lambda x, kernel, geometry: jax.vjp(partial(_matmul, geometry=geometry), x, kernel),
+    lambda _, backward, gradient: backward(gradient),
 )

@@ -6,6 +6,7 @@ three transforms and the channel mixing are all matrix products, and so are thei
 Axes: n images, h and w rows and columns, c and k input and output channels, p positions in a tile.
 """
 
+import math
 from functools import cache, partial
 
 import jax
@@ -19,10 +20,17 @@ from detectors.ops.windows import Padding, output_size, stacked_taps
 _POINTS = (0.0, 1.0, -1.0, 0.5, -2.0)
 
 
-def winograd_conv(
-    x: Float[Array, "n h w c"], kernel: Float[Array, "3 3 c k"], padding: Padding, tile: int
-) -> Float[Array, "n h_out w_out k"]:
+@partial(jax.jit, static_argnums=1)
+def transformed_kernel(kernel: Float[Array, "3 3 c k"], tile: int) -> Float[Array, "p c k"]:
     """`tile` is the side of an output tile: 2, 3 or 4."""
+    return _transform("kernel", tile, kernel.reshape(9, *kernel.shape[2:]))
+
+
+@partial(jax.jit, static_argnums=2)
+def winograd_conv(
+    x: Float[Array, "n h w c"], kernels: Float[Array, "p c k"], padding: Padding
+) -> Float[Array, "n h_out w_out k"]:
+    tile = math.isqrt(len(kernels)) - 2
     n, height, width, channels = x.shape
     (top, bottom), (left, right) = padding
     rows, columns = output_size(height, 3, 1, padding[0]), output_size(width, 3, 1, padding[1])
@@ -31,7 +39,6 @@ def winograd_conv(
     positions, _, tile_rows, tile_columns, _ = patches.shape
 
     inputs = _transform("input", tile, patches.reshape(positions, -1, channels))
-    kernels = _transform("kernel", tile, kernel.reshape(9, channels, -1))
     outputs = _transform("output", tile, inputs @ kernels)
     return _join_tiles(
         tile, rows, columns, outputs.reshape(tile**2, n, tile_rows, tile_columns, -1)
