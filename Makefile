@@ -26,7 +26,8 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-benchmark: .venv/installed .venv-peers/installed
+benchmark: .venv/installed-dev .venv-peers/installed
+	.venv-peers/bin/pip install --quiet -r benchmarks/requirements-inference.txt
 	$(BIN)/python -m benchmarks --peer-python .venv-peers/bin/python
 
 # After a change to the dependencies in pyproject.toml. Needs uv, which keeps the pins that still fit.
@@ -39,6 +40,8 @@ pins:
 .venv/installed: requirements.txt
 	$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "Python 3.11 or later is needed: make PYTHON=python3.12")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	@# Its files clash with the contrib build's.
+	$(BIN)/pip uninstall --quiet --quiet --yes opencv-python-headless
 	$(BIN)/pip install --quiet -r $<
 	touch $@
 

@@ -9,12 +9,13 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import ExitStack
 from statistics import median
 from typing import Any
 
-from benchmarks.cases import CASES, NetworkCase
+from benchmarks.cases import CASES, Case, LoaderCase, NetworkCase, PredictCase, ScoringCase
 
 
 class Side:
@@ -42,12 +43,28 @@ class Side:
         )
 
 
-def compare(case: str, peer_python: str, modes: list[str], rounds: int) -> None:
+def peers_of(case: Case, modes: list[str]) -> dict[str, tuple[str, str]]:
+    """Each one's module and mode."""
+    names = {LoaderCase: "Ultralytics", PredictCase: "OpenCV", ScoringCase: "pycocotools"}
+    if type(case) in names:
+        return {names[type(case)]: ("benchmarks.others", "")}
+    modes = modes if isinstance(case, NetworkCase) else ["eager"]
+    peers = {f"PyTorch {mode}": ("benchmarks.pytorch", mode) for mode in modes}
+    if isinstance(case, NetworkCase) and case.is_darknet and not case.train:
+        engines = ["onnxruntime", "OpenCV"][: 1 if case.model == "yolov1" else 2]
+        peers |= {engine: ("benchmarks.others", engine) for engine in engines}
+    return peers
+
+
+def compare(case: str, peer_python: str, modes: list[str], rounds: int, only_torch: bool) -> None:
     with ExitStack() as stack:
+        os.environ["BENCHMARK_FOLDER"] = stack.enter_context(tempfile.TemporaryDirectory())
+        subprocess.run([sys.executable, "-m", "benchmarks.files", case], check=True)
         ours = Side(stack, sys.executable, "benchmarks.ours", case)
         sides = {"jax-detectors": ours}
-        for mode in modes if isinstance(CASES[case], NetworkCase) else ["eager"]:
-            sides[f"PyTorch {mode}"] = Side(stack, peer_python, "benchmarks.pytorch", case, mode)
+        for name, (module, mode) in peers_of(CASES[case], modes).items():
+            if "PyTorch" in name or not only_torch:
+                sides[name] = Side(stack, peer_python, module, case, mode)
         for _ in range(rounds):
             for side in sides.values():
                 side.time_once()
@@ -73,11 +90,18 @@ def main() -> None:
     modes = ["eager", "compiled"]
     parser.add_argument("--peer-modes", nargs="+", choices=modes, default=modes)
     parser.add_argument("--rounds", type=int, default=11)
+    parser.add_argument("--only-torch", action="store_true", help="the other peers use no GPU")
     arguments = parser.parse_args()
     print("| case | side | device | median ms | time over ours | start-up s | host memory GB |")
     print("|---|---|---|---|---|---|---|")
     for case in arguments.cases:
-        compare(case, arguments.peer_python, arguments.peer_modes, arguments.rounds)
+        compare(
+            case,
+            arguments.peer_python,
+            arguments.peer_modes,
+            arguments.rounds,
+            arguments.only_torch,
+        )
 
 
 if __name__ == "__main__":

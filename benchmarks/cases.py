@@ -1,30 +1,38 @@
 """What is timed, the seeded inputs that both sides get, and the loop that a side's process runs."""
 
 import json
+import os
 import resource
 import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
 from detectors.cli.allocator import keep_freed_memory
+
+FOLDER = Path(os.environ.get("BENCHMARK_FOLDER", ""))  # of the files that the sides share
 
 _OBJECTS_PER_IMAGE = 16
 
 
 @dataclass(frozen=True)
 class NetworkCase:
-    experiment: str
+    model: str  # an experiment, or a name that `files.write_model` takes
     train: bool
     canvas: tuple[int, int]  # width, height
     cpu_batch: int
     gpu_batch: int
 
     @property
+    def is_darknet(self) -> bool:
+        return "_" not in self.model
+
+    @property
     def num_classes(self) -> int:
-        return 20 if self.experiment.endswith("voc") else 80
+        return 20 if self.model.endswith("_voc") else 80
 
     def inputs(self, gpu: bool) -> tuple[np.ndarray, np.ndarray]:
         """Images, and the boxes of their objects."""
@@ -51,6 +59,7 @@ class NmsCase:
     count: int
     max_outputs: int
     threshold: float
+    classes: int = 1  # each box has a score for every one
 
     def boxes_and_scores(self) -> tuple[np.ndarray, np.ndarray]:
         """Boxes scattered round a few objects, as a detector leaves them."""
@@ -61,16 +70,62 @@ class NmsCase:
         centres = centres[which] + sizes[which] * rng.normal(0, 0.12, (self.count, 2))
         sizes = sizes[which] * rng.lognormal(0, 0.15, (self.count, 2))
         boxes = np.hstack([centres - sizes / 2, centres + sizes / 2])
-        return boxes.astype(np.float32), rng.permutation(self.count).astype(np.float32)
+        scores = rng.permutation(self.count * self.classes).reshape(self.count, -1).squeeze()
+        return boxes.astype(np.float32), scores.astype(np.float32)
 
 
-Case = NetworkCase | NmsCase | RoiCase
+@dataclass(frozen=True)
+class LoaderCase:
+    """One thread decodes, scales, shifts, recolours and flips."""
+
+    side: int
+    mosaic: float
+    images: int = 256
+
+
+@dataclass(frozen=True)
+class PredictCase:
+    """A whole process that reads, detects, draws and writes."""
+
+    model: str
+    canvas: tuple[int, int]
+    images: int = 500
+    is_darknet = True
+
+
+@dataclass(frozen=True)
+class ScoringCase:
+    images: int
+
+    def tables(self) -> tuple[np.ndarray, np.ndarray]:
+        """Seven objects and 100 detections an image: image, x, y, width, height, score, class."""
+        rng, shape = np.random.default_rng(0), (self.images, 7)
+        corners, sizes = rng.integers(0, 400, (*shape, 2)), rng.integers(20, 200, (*shape, 2))
+        columns = np.indices(shape)[0], corners, sizes, np.ones(shape), rng.integers(80, size=shape)
+        objects = np.dstack(columns)
+        found = objects[:, rng.integers(7, size=100)]
+        found[..., 1:5] += rng.integers(-15, 16, (self.images, 100, 4))
+        found[..., 5] = -np.sort(-rng.random((self.images, 100)))
+        found[:, 20:, 6] = rng.integers(80, size=(self.images, 80))
+        return objects.reshape(-1, 7), found.reshape(-1, 7)
+
+
+Case = NetworkCase | NmsCase | RoiCase | LoaderCase | PredictCase | ScoringCase
 
 CASES: dict[str, Case] = {
-    "train-416": NetworkCase("yolov3_coco", True, (416, 416), 4, 64),
-    "train-320": NetworkCase("yolov3_coco", True, (320, 320), 3, 16),
-    "forward-416": NetworkCase("yolov3_coco", False, (416, 416), 1, 32),
-    "train-finetune": NetworkCase("finetune", True, (320, 320), 8, 16),
+    "train-416": NetworkCase("yolov3", True, (416, 416), 4, 64),
+    "train-320": NetworkCase("yolov3", True, (320, 320), 3, 16),
+    "detect-416": NetworkCase("yolov3", False, (416, 416), 1, 32),
+    "detect-416-batch-8": NetworkCase("yolov3", False, (416, 416), 8, 8),
+    "detect-608x352-batch-3": NetworkCase("yolov3", False, (608, 352), 3, 3),
+    "train-yolov1": NetworkCase("yolov1", True, (448, 448), 4, 64),
+    "detect-yolov1": NetworkCase("yolov1", False, (448, 448), 1, 32),
+    "train-yolov2": NetworkCase("yolov2", True, (416, 416), 4, 64),
+    "detect-yolov2": NetworkCase("yolov2", False, (416, 416), 1, 32),
+    "train-tiny": NetworkCase("yolov3-tiny", True, (416, 416), 8, 64),
+    "detect-tiny": NetworkCase("yolov3-tiny", False, (416, 416), 1, 32),
+    "train-depthwise": NetworkCase("depthwise", True, (320, 320), 8, 64),
+    "detect-depthwise": NetworkCase("depthwise", False, (320, 320), 1, 32),
     "train-ssd300": NetworkCase("ssd300_voc", True, (300, 300), 4, 32),
     "detect-ssd300": NetworkCase("ssd300_voc", False, (300, 300), 1, 32),
     "train-rcnn-vgg": NetworkCase("faster_rcnn_vgg16_voc", True, (800, 608), 2, 8),
@@ -84,6 +139,11 @@ CASES: dict[str, Case] = {
     "nms-12000": NmsCase(12_000, 2_000, 0.7),
     "nms-6000": NmsCase(6_000, 300, 0.7),
     "nms-3000": NmsCase(3_000, 100, 0.45),
+    "nms-852000": NmsCase(10_647, 100, 0.45, classes=80),
+    "loader": LoaderCase(416, mosaic=0),
+    "loader-mosaic": LoaderCase(640, mosaic=1),
+    "predict": PredictCase("yolov3-tiny", (416, 416)),
+    "scoring": ScoringCase(5_000),
 }
 
 
@@ -100,7 +160,8 @@ def serve(prepare: Callable[[Case], Work]) -> None:
     keep_freed_memory(bounded=False)  # nothing is given back, on either side
     start = time.perf_counter()
     work = prepare(CASES[sys.argv[1]])
-    work.wait(work.run())
+    if work.answer is None:  # or else it has run already
+        work.wait(work.run())
     startup = time.perf_counter() - start
 
     def seconds_each(repeats: int) -> float:
@@ -110,7 +171,9 @@ def serve(prepare: Callable[[Case], Work]) -> None:
         work.wait(result)
         return (time.perf_counter() - start) / repeats
 
-    repeats = max(int(0.5 / min(seconds_each(1), seconds_each(1))), 1)
+    # Quick work is repeated, and needs a second run to settle. Slow work is timed as it is.
+    is_slow = isinstance(CASES[sys.argv[1]], PredictCase | ScoringCase)
+    repeats = 1 if is_slow else max(int(0.5 / min(seconds_each(1), seconds_each(1))), 1)
     print(
         json.dumps({"device": work.device, "startup": startup, "answer": work.answer}), flush=True
     )

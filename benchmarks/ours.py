@@ -1,21 +1,40 @@
 """Our side. The training step is the trainer's own, from host pixels to updated weights."""
 
-from collections.abc import Callable
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
 from functools import partial
+from unittest import mock
 
+import cv2
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from benchmarks.cases import Case, NetworkCase, NmsCase, RoiCase, Work, serve
-from detectors import ops
+from benchmarks.cases import (
+    FOLDER,
+    Case,
+    LoaderCase,
+    NetworkCase,
+    NmsCase,
+    PredictCase,
+    RoiCase,
+    ScoringCase,
+    Work,
+    serve,
+)
+from detectors import metrics, ops
 from detectors.config import load_config
+from detectors.data import pipeline
+from detectors.data.augment import Augmentation
+from detectors.data.formats import read_dataset
+from detectors.data.framing import Framing
 from detectors.engine.devices import Layout, compute_dtype, describe_devices
 from detectors.engine.network import Network
 from detectors.engine.optimizer import Hyper, Optimizer
 from detectors.engine.step import TrainState, compiled_step
-from detectors.models.detector import build_detector, whole
-from detectors.structures import DISPLAY_SCORE, Batch, Canvas
+from detectors.models.detector import build_detector
+from detectors.structures import Batch, Canvas, Prediction
 
 
 def prepare(case: Case) -> Work:
@@ -23,12 +42,63 @@ def prepare(case: Case) -> Work:
     if isinstance(case, NmsCase):
         boxes, scores = map(jnp.asarray, case.boxes_and_scores())
 
+        @jax.jit
+        def every_class(boxes: jax.Array, scores: jax.Array) -> tuple[jax.Array, jax.Array]:
+            rows, labels, kept = ops.multiclass_nms(boxes, scores, case.max_outputs, case.threshold)
+            return rows * case.classes + labels, kept
+
         def suppress() -> tuple[jax.Array, jax.Array]:
+            if case.classes > 1:
+                return every_class(boxes, scores)
             return ops.nms(boxes, scores, case.max_outputs, case.threshold)
 
         indices, kept = suppress()
         return work(suppress, answer=indices[kept].tolist())
+    if isinstance(case, ScoringCase):
+        score = _scorer(case)
+        return work(score, answer=round(score(), 4))
+    if isinstance(case, PredictCase):
+        command = [sys.executable, "launch.py", "predict", "--model", FOLDER / "model.weights"]
+        command += [FOLDER / "images", "--out", FOLDER / "ours", "--score", "0.9"]
+        return work(
+            lambda: (
+                subprocess.run(list(map(str, command)), check=True, stdout=sys.stderr).returncode
+            )
+        )
+    if isinstance(case, LoaderCase):
+        return work(_loader(case))
     return work(_roi(case) if isinstance(case, RoiCase) else _network(case))
+
+
+def _scorer(case: ScoringCase) -> Callable[[], float]:
+    def by_image(table: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        for rows in table.reshape(case.images, -1, 7):
+            boxes = np.hstack([rows[:, 1:3], rows[:, 1:3] + rows[:, 3:5]])
+            yield boxes, rows[:, 5], rows[:, 6].astype(int)
+
+    (objects, detections), classes = case.tables(), tuple(map(str, range(80)))
+    truths = [metrics.Truth(boxes, labels, labels < 0) for boxes, _, labels in by_image(objects)]
+    found = [Prediction(*columns, classes) for columns in by_image(detections)]
+    return lambda: metrics.score(truths, found, classes)["ap"]
+
+
+def _loader(case: LoaderCase) -> Callable[[], object]:
+    """With Ultralytics' usual amounts, and as for a dataset too large to keep decoded."""
+    cv2.setNumThreads(0)
+    examples = read_dataset(FOLDER).splits["all"]
+    augmentation = Augmentation(
+        hue=0.015,
+        saturation=1.7,
+        value=1.4,
+        scale=(0.5, 1.5),
+        shift=0.1,
+        flip=0.5,
+        mosaic=case.mosaic,
+    )
+    with mock.patch.object(pipeline, "_CACHE_BYTES", 0):
+        framing = Framing(Canvas(case.side, case.side))
+        batches = pipeline.TrainingBatches(examples, 16, [framing], augmentation, 0)
+    return lambda: [len(batches.batch(step)) for step in range(case.images // 16)]
 
 
 def _roi(case: RoiCase) -> Callable[[], object]:
@@ -41,11 +111,14 @@ def _roi(case: RoiCase) -> Callable[[], object]:
 
 
 def _network(case: NetworkCase) -> Callable[[], object]:
-    config, canvas = load_config(case.experiment), Canvas(*case.canvas)
-    config.optimizer.learning_rate = 1e-6
-    fields = config.model.to_dict()
-    detector = build_detector(fields, case.num_classes, compute_dtype("auto"), canvas)
-    detector = detector.fitted_to(np.random.default_rng(0).uniform(10, 300, (99, 2)), 0)
+    config = load_config("darknet_finetune" if case.is_darknet else case.model)
+    if case.is_darknet:
+        config.model.cfg, config.optimizer.name = str(FOLDER / "model.cfg"), "sgd"
+        config.detect.min_score = 0.9  # seeded weights give no background, as trained ones would
+    config.optimizer.learning_rate, canvas = 1e-6, Canvas(*case.canvas)
+    detector = build_detector(
+        config.model.to_dict(), case.num_classes, compute_dtype("auto"), canvas
+    )
     variables = jax.tree.map_with_path(
         # Without real statistics, a ResNet's activations would overflow.
         lambda path, x: x * (0.2 if "conv3.norm.scale" in _dotted(path) else 1),
@@ -54,9 +127,10 @@ def _network(case: NetworkCase) -> Callable[[], object]:
     images, boxes = case.inputs(gpu=jax.default_backend() != "cpu")
     if not case.train:
         network = Network(detector, variables, config.detect.max_detections or 100)
-        score = DISPLAY_SCORE if case.experiment.startswith("yolo") else config.detect.min_score
-        windows = np.asarray(whole(images))
-        return partial(network.detect, images, windows, None, score, config.detect.nms_iou)
+        windows = Batch.blank(len(images), canvas, 0).windows
+        return partial(
+            network.detect, images, windows, None, config.detect.min_score, config.detect.nms_iou
+        )
 
     batch = Batch.blank(len(images), canvas, boxes.shape[1])
     batch.images[:], batch.boxes[:], batch.valid[:] = images, boxes, True

@@ -1,6 +1,6 @@
 """PyTorch's side: the same networks, channels-last, with fused SGD, and in bfloat16 on a GPU.
 
-YOLOv3's loss here is a plain mean of squares, so it does less work per step than our side does.
+A YOLO's loss here is a plain mean of squares, and it has no NMS, so it does less than our side.
 """
 
 import sys
@@ -11,8 +11,8 @@ import torch
 import torchvision
 from torch import Tensor
 
-from benchmarks import torch_detectors, torch_yolo
-from benchmarks.cases import Case, NetworkCase, NmsCase, RoiCase, Work, serve
+from benchmarks import torch_darknet, torch_detectors
+from benchmarks.cases import FOLDER, Case, NetworkCase, NmsCase, RoiCase, Work, serve
 
 GPU = torch.cuda.is_available()
 DEVICE = "cuda" if GPU else "cpu"
@@ -24,9 +24,14 @@ def prepare(case: Case) -> Work:
         boxes, scores = (torch.from_numpy(x).to(DEVICE) for x in case.boxes_and_scores())
 
         def suppress() -> Tensor:
+            if case.classes > 1:
+                pairs = torch.arange(scores.numel(), device=DEVICE)
+                inputs = boxes[pairs // case.classes], scores.ravel(), pairs % case.classes
+                return torchvision.ops.batched_nms(*inputs, case.threshold)[: case.max_outputs]
             return torchvision.ops.nms(boxes, scores, case.threshold)[: case.max_outputs]
 
         return work(suppress, answer=suppress().tolist())
+    assert isinstance(case, RoiCase | NetworkCase)
     return work(_roi(case) if isinstance(case, RoiCase) else _network(case))
 
 
@@ -50,19 +55,22 @@ def _roi(case: RoiCase) -> Callable[[], object]:
 
 def _network(case: NetworkCase) -> Callable[[], None]:
     torch.backends.cudnn.benchmark = True
-    is_yolo = case.experiment.startswith("yolo")
-    network = (torch_yolo.YoloV3() if is_yolo else torch_detectors.build(case)).train(case.train)
-    if is_yolo:
-        assert sum(weight.numel() for weight in network.parameters()) == 61_949_149
+    images, boxes = map(torch.from_numpy, case.inputs(GPU))
+    if is_yolo := case.is_darknet:
+        network = torch_darknet.Darknet((FOLDER / "model.cfg").read_text(), images[:1])
+        # The file also holds a header, and batch norm's statistics.
+        stored = sum(x.numel() for x in network.state_dict().values() if x.ndim)
+        assert 20 + 4 * stored == (FOLDER / "model.weights").stat().st_size
         if not case.train:
-            torch_yolo.fold_batch_norm(network)
-    network.to(DEVICE, memory_format=torch.channels_last)
+            network.fold_batch_norm()
+    else:
+        network = torch_detectors.build(case)
+    network.train(case.train).to(DEVICE, memory_format=torch.channels_last)
     optimizer = torch.optim.SGD(network.parameters(), 1e-6, 0.9, weight_decay=5e-4, fused=True)
     if sys.argv[2] == "compiled":
         # The rest of torchvision's detectors has shapes that depend on the data.
         static = network if is_yolo else network.backbone
         static.compile(mode="reduce-overhead" if GPU else None)
-    images, boxes = map(torch.from_numpy, case.inputs(GPU))
     images = images.pin_memory() if GPU else images
     targets = [{"boxes": x, "labels": torch.ones_like(x[:, 0]).long()} for x in boxes.to(DEVICE)]
 

@@ -16,10 +16,10 @@ class RoiPool(torchvision.ops.MultiScaleRoIAlign):
 
 def build(case: NetworkCase) -> nn.Module:
     outputs = case.num_classes + 1
-    if case.experiment == "ssd300_voc":
+    if case.model == "ssd300_voc":
         return detection.ssd300_vgg16(weights_backbone=None, num_classes=outputs)
     sizes = {"min_size": min(case.canvas), "max_size": max(case.canvas)}
-    if case.experiment == "faster_rcnn_r50_fpn_coco":
+    if case.model == "faster_rcnn_r50_fpn_coco":
         backbone = detection.backbone_utils.resnet_fpn_backbone(
             backbone_name="resnet50", weights=None, trainable_layers=3
         )

@@ -55,17 +55,23 @@ def fetch(remotes: Sequence[Remote], advice: str) -> list[Path]:
         )
         if not path.exists():
             say(f"Fetching {url}")
+        elif remote.sha256 not in (None, pooch.file_hash(path)):
+            raise UserError(
+                f"{path} has a wrong checksum, so it is damaged or another file: delete it"
+            )
         try:
             with progress_bar() as bar:
                 meter = _Meter(bar, remote.name)
                 client = pooch.HTTPDownloader(meter, 2**20, timeout=_TIMEOUT_SECONDS)
-                pooch.retrieve(url, remote.sha256, remote.name, folder, downloader=client)
+                if not path.exists():
+                    pooch.retrieve(url, remote.sha256, remote.name, folder, downloader=client)
         except ValueError as error:
             raise UserError(f"{url} arrived with a wrong checksum, and was not kept") from error
         except OSError as error:
             missing = [r.url for r in remotes if r == remote or not (folder / r.name).exists()]
+            status = getattr(getattr(error, "response", None), "status_code", None)
             raise UserError(
-                f"{url} could not be fetched ({error.strerror or type(error).__name__}). "
+                f"{url} could not be fetched ({status or error.strerror or type(error).__name__}). "
                 f"Put these in {folder} and run the command again:\n  "
                 + "\n  ".join(missing)
                 + f"\n{advice}"

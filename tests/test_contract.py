@@ -1,6 +1,7 @@
 """What every detector must do. A new one adds a small form of itself to `SMALL_FORMS`."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -191,3 +192,20 @@ def test_one_compilation_per_shape(subject):
         subject.batch, learning_rate=np.float32(0.5), weight_decay=np.float32(0.1), loss=loss
     )
     assert subject.step._cache_size() == 1
+
+
+def test_the_step_lowers_for_accelerators(subject):
+    detector = subject.detector.clone(dtype=jnp.bfloat16)
+    step = compiled_step(detector, subject.optimizer, subject.layout)
+    state = TrainState.create(subject.variables, (), subject.optimizer, ema=False)
+    inputs = state, subject.layout.shard(subject.batch), subject.hyper
+    text = jax.export.export(step, platforms=("cuda", "tpu"))(*inputs).mlir_module()
+    convolutions = [line for line in text.splitlines() if "stablehlo.convolution" in line]
+    assert {line.rpartition("x")[2] for line in map(_result_type, convolutions)} == {"bf16"}
+    assert "callback" not in text
+    donated = text.count("tf.aliasing_output") + text.count("jax.buffer_donor")
+    assert donated >= 3 * len(jax.tree.leaves(state.trained["params"]))
+
+
+def _result_type(line):
+    return line.rpartition("-> tensor<")[2].partition(">")[0]

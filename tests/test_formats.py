@@ -85,6 +85,14 @@ LAYOUTS = {
     | {"train/_classes.txt": "cat\ndog"},
     "cvat coco": {f"images/{s}/a.jpg": None for s in ("Train", "Validation")}
     | {f"annotations/instances_{s}.json": coco("a.jpg", PETS, 2) for s in ("Train", "Validation")},
+    "coco with repeating names": {"train2017/a.jpg": None, "val2017/a.jpg": None, "env.yml": "["}
+    | {f"annotations/{s}.json": coco("a.jpg", PETS, "2", width="") for s in ("train", "val")},
+    "a stray xml": ULTRALYTICS
+    | {"data.yaml": "train: images/train\nval: images/val\nnames: [cat, dog]"}
+    | {"annotations/meta.json": "{}", "notes.xml": "<a/>"},
+    "deep folders": {
+        f"{s}_zip/{s}/a.{x}": t for s in ("train", "test") for x, t in (("jpg", None), ("xml", XML))
+    },
     "darknet": {"obj/a.jpg": None, "obj/b.jpg": None, "obj/a.txt": LINE, "obj/b.txt": LINE}
     | {"train.txt": "data/obj/a.jpg", "test.txt": "data\\obj\\B.JPG", "obj.names": "cat\ndog"}
     | {"obj.data": "classes= 2\ntrain  = data/train.txt\nvalid=data/test.txt\nnames = obj.names"},
@@ -135,6 +143,7 @@ def test_yolo_lines(tmp_path, text, boxes):
     [
         ("0 20 30 20 30", "line 2: .*in pixels"),
         ("2 0.5 0.5 0.1 0.1", "line 2: class 2 .*count from 1"),
+        ("0 .5 .5 .2 .2 .4 .4 2 .6 .6 2", "line 2: .*keypoints"),
         ("-1 0.5 0.5 0.1 0.1", "line 2: class -1"),
         ("0 0,5 0,5 0,1 0,1", "line 2: .*decimal points"),
         ("0 0.5 0.5 0.1 nan", "line 2: expected"),
@@ -183,6 +192,22 @@ def test_a_missing_image_is_not_taken_from_another_split(tmp_path):
     write(tmp_path, files | {"x.data": "train = train.txt\nvalid = val.txt"})
     with pytest.raises(UserError, match=r"val\.txt, line 1: there is no image"):
         read_dataset(tmp_path)
+
+
+def test_a_yaml_leads_to_one_dataset_and_a_lost_train_split_is_not_replaced(tmp_path):
+    yaml = "path: new\ntrain: images/train\nval: images/val\nnames: [cat, dog]"
+    write(write(tmp_path, ULTRALYTICS | {"a.yaml": yaml}) / "new", ULTRALYTICS)
+    shutil.rmtree(tmp_path / "new" / "images" / "train")
+    dataset = read_dataset(tmp_path / "a.yaml")
+    assert [e.image.path for e in dataset.splits["all"]] == [tmp_path / "new/images/val/a.jpg"]
+    with pytest.raises(UserError, match="train has no labelled object"):
+        training_splits(dataset, None, None, False, 0)
+
+
+def test_labelled_folders_that_are_not_used_are_named(tmp_path):
+    files = {f"{s}/a.{x}": t for s in ("train", "eval") for x, t in (("jpg", None), ("xml", XML))}
+    [problem] = read_dataset(write(tmp_path, files)).problems
+    assert "eval: 1 labelled images in no split" in problem
 
 
 def test_a_subset_of_classes(tmp_path):

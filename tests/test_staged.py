@@ -174,12 +174,18 @@ def test_alternating_training_shares_the_backbone_and_resumes_after_a_move(
     assert_trees_close(flatten_dict(detectors.load(moved).variables, sep="/"), weights[-1], 1e-6)
 
 
+def test_an_override_that_a_stage_would_undo_is_refused():
+    with pytest.raises(ValueError, match="set by a stage"):
+        override(detectors.load_config("faster_rcnn_alternating_voc"), "loss.box", "2")
+
+
 @pytest.mark.parametrize(
     ("stages", "message"),
     [
         (({"name": "a"}, {"name": "a"}), "a plain name of its own"),
         (({"name": "a", "init.weights": "@b"},), "none before a is @b"),
         (({"name": "a"}, {"name": "b", "train.step": 1}), "Did you mean train.steps"),
+        (({"name": "a"}, {"name": "b", "init.frozen": ("neck",)}), "'neck' matches none"),
     ],
 )
 def test_bad_stages_are_refused_before_any_runs(shapes, tmp_path, stages, message):

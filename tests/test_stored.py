@@ -37,6 +37,12 @@ def test_it_resumes(version, shapes, tmp_path, capsys):
     assert "Continuing from step 3" in capsys.readouterr().out
 
 
+def test_a_key_that_is_newer_than_a_run_counts_as_a_difference(shapes, tmp_path):
+    workdir = shutil.copytree(STORED / "v1", tmp_path / "run")
+    with pytest.raises(ValueError, match=r"mosaic: 0\.0 there"):
+        detectors.train(small_config(shapes, data__augment__mosaic=1), workdir)
+
+
 def test_a_newer_format_asks_for_an_upgrade(tmp_path):
     (tmp_path / "run.json").write_text(json.dumps({"format_version": FORMAT_VERSION + 1}))
     with pytest.raises(ValueError, match="upgrade"):

@@ -86,6 +86,17 @@ def test_the_test_split_never_chooses(run, shapes, tmp_path):
     assert "--config.data.val_split=held-out" in output
 
 
+def test_a_failed_trial_holds_up_no_other_and_is_tried_again(run, shapes, tmp_path):
+    data = shutil.copytree(shapes, tmp_path / "data")
+    arguments = options(data, tmp_path / "sweep", "--space", "init.backbone=absent.weights,none")
+    for trials in (2, 1):
+        status, output = run(*arguments)
+        states = [row["state"] for row in results(tmp_path / "sweep")]
+        assert (status, states, output.count(", of 2: ")) == (2, ["failed", "finished"], trials)
+    (data / "annots" / "val0000.xml").unlink()
+    assert "data_digest" in run(*arguments)[1]
+
+
 @pytest.mark.parametrize(
     ("more", "message"),
     [

@@ -146,7 +146,9 @@ def parse(argv: list[str]) -> argparse.Namespace:
 
     for command in (score, predict, export):
         command.add_argument(
-            "--max-detections", type=_whole(1, 100_000), help="per image; default: the model's"
+            "--max-detections",
+            type=_whole(1, 100_000),
+            help="per image or tile; default: the model's",
         )
         command.add_argument(
             "--nms", dest="nms_iou", type=_fraction, help="IoU threshold; default: the model's"

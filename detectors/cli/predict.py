@@ -43,6 +43,8 @@ def run(arguments: Namespace) -> int:
             f"{out / 'labels'} holds labels, which may have been corrected. "
             "Choose another --out, or give --overwrite."
         )
+    if arguments.labels == "yolo" and any(entry.stem.lower() == "classes" for entry in inputs):
+        raise UserError("YOLO's list of classes is classes.txt, so no input may be called classes")
     model = open_model(arguments)
     kept = chosen_classes(arguments.classes or model.classes, model.classes, str(arguments.model))
     if arguments.labels == "yolo":

@@ -29,7 +29,7 @@ def run(arguments: Namespace) -> int:
     if running := sum(outcome.state == "running" for outcome in outcomes):
         say(f"Other workers are still on {running} trials. The last to finish lists them all.")
     elif outcomes[0].state != "finished":
-        raise UserError("no trial finished. Try lower learning rates or smaller batches.")
+        raise UserError("no trial finished: see the messages above")
     if outcomes[0].state == "finished":
         overrides = all_overrides(arguments) | sweep.split_overrides | outcomes[0].values
         words = ["detectors"] if Path(sys.argv[0]).stem == "detectors" else ["python", "launch.py"]
@@ -45,4 +45,6 @@ def run(arguments: Namespace) -> int:
         with sweep.trials.lock:
             write_text(folder / "best.sh", command + "\n")
         say(f"This repeats the best trial:\n{command}")
+    if failed := sum(outcome.state == "failed" for outcome in outcomes):
+        raise UserError(f"{failed} trials failed. The same command tries them again.")
     return 0

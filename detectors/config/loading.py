@@ -81,6 +81,8 @@ def override(config: ConfigDict, key: str, text: str) -> None:
     """Sets the field with this dotted key to what `text` spells in the field's type."""
     kind, (*sections, field) = field_type(config, key), key.split(".")
     section = reduce(getitem, sections, config)
+    if key != "init.weights" and any(isinstance(x, dict) and key in x for x in config.stages):
+        raise UserError(f"{key} is set by a stage: change it in a copy of the experiment")
     try:
         section[field] = _parse(text, kind, sections == ["model"])
     except (ValueError, TypeError, KeyError, SyntaxError) as error:

@@ -53,6 +53,8 @@ class Builder:
 
     def number_classes(self, own: Sequence[str] | None, places: Sequence[Path]) -> None:
         """For formats that give classes by number: the dataset's `own` names, or a names file."""
+        if own and self._names_file and read_names(self._names_file) != tuple(own):
+            self.problems.append(f"{self._names_file}: not used, as the dataset names its classes")
         if not own and (file := self._names_file or _find_names_file(places)):
             own = read_names(file)
         if own:
@@ -116,6 +118,9 @@ class Builder:
         """Clipped, and in the order of their images."""
         table = np.array(self._objects).reshape(-1, 8)
         rows, boxes = table[:, 0].astype(int), table[:, 4:]
+        if len(boxes) and boxes.max() <= 1.01:
+            source = self._entries[rows[0]].source
+            self.errors.append(f"{source} {self._places[0]}: no box is in pixels; all end below 1")
         proper = np.all(boxes[:, 2:] > boxes[:, :2], axis=1)
         sizes = np.array([(e.image.width, e.image.height) * 2 for e in self._entries], float)
         sizes = sizes.reshape(-1, 4)[rows]
@@ -134,7 +139,7 @@ class Builder:
         splits = {
             name: list(dict.fromkeys(by_path[paths[row]] for row in rows))
             for name, rows in self.splits.items()
-            if rows
+            if rows or name == "train"  # one that is lost must not be replaced unnoticed
         }
         # A test set whose labels are withheld is no background.
         withheld = {

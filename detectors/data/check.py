@@ -79,6 +79,9 @@ def _shared_images(dataset: Dataset) -> list[str]:
 
 def _doubtful_labels(dataset: Dataset) -> list[str]:
     problems, spellings = [], defaultdict(list)
+    for name, split in dataset.splits.items():
+        if not name.startswith("test") and not any(len(example.boxes) for example in split):
+            problems.append(f"{dataset.path}: {name} has no labelled object")
     for name in dataset.classes:
         spellings["".join(filter(str.isalnum, name.lower())) or name].append(name)
     for names in spellings.values():

@@ -10,7 +10,6 @@ import msgspec
 import numpy as np
 
 from detectors.data.class_names import match_classes
-from detectors.data.paths import relative_names
 from detectors.data.readers import map_text
 from detectors.data.records import Dataset, Example, Id
 from detectors.data.splits import Split
@@ -49,6 +48,10 @@ def read_detections(path: Path, dataset: Dataset, split: Split, box_format: str)
     rows = list(
         _text_rows(path, box_format) if path.is_dir() else _json_rows(path, dataset, split, remarks)
     )
+    if rows and max(max(row.values[:4]) for row in rows) <= 2:
+        raise UserError(f"{path}: its boxes must be in pixels, and all are below 2")
+    if rows and all(0 <= row.values[3] - row.values[1] - 1 <= 1 < row.values[4] for row in rows):
+        raise UserError(f"{path}: the score seems to come last, and must follow the class")
     names = sorted({row.class_name for row in rows})
     labels = dict(zip(names, _match_spaced(names, dataset.classes), strict=True))
     unknown = [name for name, label in labels.items() if label < 0]
@@ -92,10 +95,10 @@ def _json_rows(path: Path, dataset: Dataset, split: Split, remarks: list[str]) -
         remarks.append(f"{path} names no classes, so its ids are read as {listed}, and so on")
     for index, result in enumerate(results):
         name = result.category_name or names.get(str(result.category_id))
-        if name is None and not dataset.own_ids:
+        if name is None and not dataset.own_ids and str(result.category_id) in ("0", "None"):
             raise UserError(
-                f"{path}, entry {index}: category_id {result.category_id} is not from 1 to "
-                f"{len(names)}. Add a category_name to each entry."
+                f"{path}, entry {index}: category_id must count the sorted classes from 1, "
+                f"and is {result.category_id}. Add a category_name to each entry."
             )
         x, y, width, height = result.bbox
         if min(width, height) < 0 or not math.isfinite(sum(result.bbox) + result.score):
@@ -105,7 +108,7 @@ def _json_rows(path: Path, dataset: Dataset, split: Split, remarks: list[str]) -
 
 
 def _text_rows(folder: Path, box_format: str) -> Iterator[_Row]:
-    if not (files := relative_names(folder, {".txt"})):
+    if not (files := map_text.text_files(folder)):
         raise UserError(f"{folder} holds no .txt file")
     for file in files:
         for line in map_text.parse(folder / file, box_format, scored=True):

@@ -2,27 +2,31 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 from detectors.data import catalog
 from detectors.data.builder import Builder
 from detectors.data.class_names import chosen_classes
+from detectors.data.images import SUFFIXES
 from detectors.data.paths import (
     SPLIT_NAMES,
     find_files,
+    relative_names,
     split_named_in,
     subfolders,
     suffix_of,
 )
 from detectors.data.readers import coco, keras, map_text, tfds, voc, yolo
-from detectors.data.readers.folders import find_pairs
+from detectors.data.readers.folders import Pairs, Parts, count_pairs, find_pairs, read_parts
 from detectors.data.records import Dataset
 from detectors.errors import UserError, summarised
 from detectors.files import read_lines
 
 _EXPECTED = (
     "Expected images with VOC XML or YOLO text files of the same names, COCO JSON, a data.yaml, "
-    "a Darknet .data, a Keras list, or a TFDS build: see docs/data.md."
+    "a Darknet .data, a Keras list, or a TFDS build: see docs/data.md. "
+    "From CVAT, export one of those."
 )
 _MAX_WRAPPERS = 3  # folders that hold nothing but the next, as archives leave them
 
@@ -94,11 +98,11 @@ def _read_lists(builder: Builder, files: Sequence[Path]) -> None:
 
 def _read_folder(builder: Builder, folder: Path, box_format: str | None) -> Dataset:
     for _ in range(_MAX_WRAPPERS + 1):
-        if parts := find_pairs(folder, ".xml"):
-            for pairs, split in parts:
-                pairs.read(builder, voc.add_image, split)
+        xmls, texts = find_pairs(folder, ".xml"), find_pairs(folder, ".txt")
+        if count_pairs(xmls) and 2 * count_pairs(xmls) >= count_pairs(texts):
+            read_parts(builder, xmls, voc.add_image, ".xml")
             return builder.finish(sort_classes=True)
-        if _read_described(builder, folder):
+        if _read_described(builder, folder, texts):
             return builder.finish()
         if box_format and find_files(folder, {".txt"}, recursive=False):
             map_text.read_truth(builder, box_format)
@@ -106,43 +110,45 @@ def _read_folder(builder: Builder, folder: Path, box_format: str | None) -> Data
         if len(inner := list(subfolders(folder).values())) != 1:
             break
         [folder] = inner
+    if pairs := Pairs.find(builder.path, ".xml", anywhere=True):
+        pairs.read(builder, voc.add_image)
+        return builder.finish(sort_classes=True)
     raise UserError(f"{builder.path}: found {_contents(builder.path)}. {_EXPECTED}")
 
 
-def _read_described(builder: Builder, folder: Path) -> bool:
+def _read_described(builder: Builder, folder: Path, texts: Parts) -> bool:
     """The formats that have a class list. Returns whether one was found."""
+    jsons, yamls = coco.find_coco_files(folder), find_files(folder, {".yaml", ".yml"}, False)
     if builds := tfds.find_builds(folder):
         tfds.read_builds(builder, builds)
-    elif descriptions := _descriptions(folder):
-        if len(descriptions) > 1:
-            listed = " and ".join(file.name for file in descriptions)
+    elif any(map(coco.is_coco, jsons)):
+        coco.read_coco(builder, jsons)
+    elif files := _with_keys(yamls, SPLIT_NAMES) or find_files(folder, {".data"}, recursive=False):
+        if len(files) > 1:
+            listed = " and ".join(file.name for file in files)
             raise UserError(f"{folder} has {listed}. Give --data one of them.")
-        _read_file(builder, descriptions[0])
-    elif (parts := find_pairs(folder, ".txt")) and not _has_coco_splits(folder):
-        places = [place for pairs, _ in parts for place in (pairs.root, pairs.label_folder)]
-        builder.number_classes(None, [folder, *places])
-        for pairs, split in parts:
-            pairs.read(builder, yolo.add_image, split)
-    elif files := coco.find_coco_files(folder):
-        coco.read_coco(builder, files)
+        _read_file(builder, files[0])
+    elif count_pairs(texts):
+        places = [place for pairs, _ in texts for place in (pairs.root, pairs.label_folder)]
+        own = [yolo.yaml_names(builder, file) for file in _with_keys(yamls, ["names"])]
+        builder.number_classes(own[0] if own else None, [folder, *places])
+        read_parts(builder, texts, yolo.add_image, ".txt")
     elif lists := _image_lists(folder):
         _read_lists(builder, lists)
+    elif jsons or yamls:
+        _read_file(builder, [*jsons, *yamls][0])  # which says what is wrong with it
     else:
         return False
     return True
 
 
-def _has_coco_splits(folder: Path) -> bool:
-    """COCO's own files say more than YOLO labels that were made from them."""
-    return bool(find_files(folder / "annotations", {".json"}, recursive=False))
-
-
-def _descriptions(folder: Path) -> list[Path]:
-    if _has_coco_splits(folder):
-        return []
-    yamls = find_files(folder, {".yaml", ".yml"}, recursive=False)
-    yamls = [file for file in yamls if yolo.load_yaml(file).keys() & set(SPLIT_NAMES)]
-    return yamls or find_files(folder, {".data"}, recursive=False)
+def _with_keys(yamls: Sequence[Path], keys: Sequence[str]) -> list[Path]:
+    """Another program's file may be broken without harm, but not a data.yaml."""
+    found = []
+    for file in yamls:
+        with nullcontext() if file.stem.lower().startswith("data") else suppress(UserError):
+            found += [file] * (not yolo.load_yaml(file).keys().isdisjoint(keys))
+    return found
 
 
 def _image_lists(folder: Path) -> list[Path]:
@@ -159,13 +165,9 @@ def _image_lists(folder: Path) -> list[Path]:
 
 
 def _contents(folder: Path) -> str:
-    """What lies in a folder and in its subfolders, for a message."""
-    places = [folder, *subfolders(folder).values()]
-    counts = Counter(
-        f"{suffix_of(file.name)} in {place.relative_to(folder)}/"
-        for place in places[:50]
-        for file in place.iterdir()
-        if suffix_of(file.name)
-    )
+    """For a message."""
+    kinds = SUFFIXES | {".xml", ".txt", ".json", ".csv", ".zip"}
+    names = map(Path, relative_names(folder, kinds))
+    counts = Counter(f"{suffix_of(name.name)} in {name.parent}/" for name in names)
     listed = ", ".join(f"{count} {kind}" for kind, count in counts.most_common(8))
-    return f"{listed}, and no images with labels" if listed else "no files"
+    return f"{listed}, which is no layout that can be read" if listed else "no images or labels"

@@ -84,19 +84,21 @@ class Finder:
     def find(self, reference: str, bases: Sequence[Path]) -> Path | None:
         """A path as written, or else the longest end of it that lies in one of `bases`.
 
-        Its start is often a folder on another machine. A folder such as `val` is never cut off,
-        since the rest could name an image of another split.
+        Its start is often a folder on another machine. Neither a folder that exists nor one such
+        as `val` is cut off, since the rest could name another image.
         """
         parts = [part for part in reference.replace("\\", "/").split("/") if part not in ("", ".")]
         if os.path.isabs(reference) and os.path.exists(reference):
             return Path(reference)
         if reference and not parts:
             return bases[0]
-        for start, part in enumerate(parts):
+        splits = [place for place, part in enumerate(parts) if part.lower() in SPLIT_NAMES]
+        for start in range(splits[-1] + 1 if splits else len(parts)):
             for base in bases:
                 if found := self.follow(base, parts[start:]):
                     return found
-            if part.lower() in SPLIT_NAMES:
+            folders = parts[start:-1]
+            if set(folders) - {".."} and any(self.follow(base, folders) for base in bases):
                 break
         return None
 

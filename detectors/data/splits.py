@@ -31,7 +31,9 @@ def usual_scored_split(dataset: Dataset) -> Split:
 
 
 def usual_training_split(dataset: Dataset) -> Split:
-    return named_split(dataset, _first_present(dataset, ("train", "trainval")) or "all")
+    return named_split(
+        dataset, next(n for n in ("train", "trainval", "all") if n in dataset.splits)
+    )
 
 
 def training_splits(
@@ -50,6 +52,10 @@ def training_splits(
     if use_test and papers and not (train or val):
         train, val = "trainval", "test"
     trained = named_split(dataset, train) if train else usual_training_split(dataset)
+    if not is_labelled(trained.examples):
+        raise UserError(
+            f"{dataset.path}: {trained.name} has no labelled object. See the check command."
+        )
     if not val:
         # val is a part of trainval, so it cannot score a model that was asked to train on both.
         val = _first_present(dataset, ("test",) if train == "trainval" else _SCORED)

@@ -1,7 +1,7 @@
 """An exported `.onnx` in onnxruntime, so that `eval` and `predict` can check it."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
+from detectors.console import say
+from detectors.data.sources import Source
 from detectors.engine.predictor import Predictor, Prepared
 from detectors.errors import UserError
-from detectors.structures import Detections
+from detectors.structures import DISPLAY_SCORE, Detections, Prediction
 from detectors.weights.bundle import METADATA_KEY, Bundle
 
 
@@ -40,6 +42,13 @@ class OnnxPredictor(Predictor):
         if any(value is not None for value in (size, proposals, *settings.values())):
             raise UserError("an ONNX model's size, resizing and limits are set when it is exported")
         return self
+
+    def stream(
+        self, images: Iterable[Source], score: float = DISPLAY_SCORE, tile: int | None = None
+    ) -> Iterator[Prediction]:
+        if score < self.min_score:
+            say(f"Warning: this model was exported to keep only scores above {self.min_score}")
+        return super().stream(images, max(score, self.min_score), tile)
 
     def bundled(self) -> Bundle:
         raise UserError("an ONNX model cannot be exported again: start from its work folder")

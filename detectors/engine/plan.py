@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from flax.traverse_util import flatten_dict
 from jax.typing import DTypeLike
 from ml_collections import ConfigDict
 
@@ -20,6 +21,7 @@ from detectors.data.splits import HELD_OUT, Split, training_splits
 from detectors.engine.devices import compute_dtype
 from detectors.engine.predictor import framing_for
 from detectors.engine.stages import stages_of
+from detectors.engine.step import frozen_paths
 from detectors.engine.workdir import Progress, RunRecord
 from detectors.errors import UserError
 from detectors.models.detector import Detector, build_detector
@@ -36,16 +38,19 @@ class Plan:
 
     @property
     def digest(self) -> str:
-        return _digest(self.train, self.val)
+        return data_digest(self.train, self.val)
 
 
 def check_config(config: ConfigDict) -> Detector:
     """All that can be checked without the data. Returns a stand-in for the run's detector."""
-    for _, own, _ in stages_of(config, Path()):
+    for number, (_, own, _) in enumerate(stages_of(config, Path())):
         validate(own)
         detector = _detector(own, len(VOC), compute_dtype(own.train.precision))
         framing_for(detector, own.data.resize, own.data.long_side_ratio)
-    return detector.fitted_to(np.ones((1, 2)), 0)
+        detector = detector.fitted_to(np.ones((1, 2)), 0)
+        if number > 0 and own.init.frozen:
+            frozen_paths(list(flatten_dict(detector.variable_shapes())), own.init.frozen)
+    return detector
 
 
 def open_data(config: ConfigDict) -> Dataset:
@@ -72,7 +77,7 @@ def plan_run(config: ConfigDict, dataset: Dataset, progress: Progress) -> Plan:
         return Plan(config, _new_record(config, dataset, train, val), dataset, train, val)
 
     differences = record.differences(config)
-    same_data = record.data_digest == _digest(train, val)
+    same_data = record.data_digest == data_digest(train, val)
     if same_data:
         for key in ("data.path", "data.names"):  # the dataset has only moved
             differences.pop(key, None)
@@ -112,7 +117,7 @@ def recorded_val_split(record: RunRecord, dataset: Dataset) -> Split | None:
     except UserError:
         return None
     same_place = record.config["data"]["path"] == str(dataset.path)
-    return val if same_place or record.data_digest == _digest(train, val) else None
+    return val if same_place or record.data_digest == data_digest(train, val) else None
 
 
 def chosen_splits(
@@ -148,7 +153,7 @@ def _new_record(config: ConfigDict, dataset: Dataset, train: Split, val: Split) 
         max_detections=config.detect.max_detections or max(100, 2 * most_objects),
         splits={"train": train.name, "val": val.name},
         held_out=[e.file_name for e in val.examples] if val.name == HELD_OUT else None,
-        data_digest=_digest(train, val),
+        data_digest=data_digest(train, val),
     )
 
 
@@ -161,7 +166,7 @@ def _steps(train: ConfigDict, images: int) -> int:
     return math.ceil(round(steps * train.share, 6))
 
 
-def _digest(*splits: Split) -> str:
+def data_digest(*splits: Split) -> str:
     digest = hashlib.sha256()
     for split in splits:
         digest.update(b"%d" % len(split.examples))

@@ -117,6 +117,8 @@ class Predictor:
             if "test_proposals" not in detector.CAPS:
                 raise UserError(f"a {type(detector).__name__} makes no proposals")
             detector = detector.clone(test_proposals=proposals)
+        if settings.get("proposal_source") and not any(detector.proposal_counts):
+            raise UserError(f"this {type(detector).__name__} is not given proposals")
         given = {key: value for key, value in settings.items() if value is not None}
         return replace(self, detector=detector, **given)
 
@@ -239,8 +241,8 @@ class Predictor:
 
     def _run(self, images: Sequence[Prepared], score: float) -> Detections:
         rows = [(x.pixels, x.placement.window, x.proposals) for x in images]
-        batch = jax.tree.map(lambda *x: np.stack(x), *rows)
-        return self._network.detect(*batch, score, self.nms_iou)
+        pixels, windows, proposals = jax.tree.map(lambda *x: np.stack(x), *rows)
+        return self._network.detect(pixels, windows, proposals, score, self.nms_iou)
 
     def _in_own_pixels(self, found: Any, placement: Placement) -> Prediction:
         boxes, proposals = placement.to_original(found.boxes), None

@@ -40,5 +40,5 @@ def stages_of(config: ConfigDict, workdir: Path) -> list[Stage]:
                         f"stages: none before {name} is {text}. {suggest(text, stages)}"
                     )
                 texts[key] = RELATIVE + os.path.relpath(stages[text[1:]].folder, folder)
-        stages[name] = Stage(name, overridden(config, texts | {"stages": "none"}), folder)
+        stages[name] = Stage(name, overridden(config, {"stages": "none"} | texts), folder)
     return list(stages.values()) or [Stage("", config, workdir)]

@@ -29,15 +29,8 @@ class TrainState(NamedTuple):
     def create(
         cls, variables: Variables, frozen: Sequence[str], optimizer: Optimizer, ema: bool
     ) -> "TrainState":
-        """`frozen` holds layer paths such as `backbone/stem`, in which `*` matches anything."""
         flat = flatten_dict(variables)
-        fixed: dict[tuple[str, ...], Array] = {}
-        for pattern in frozen:
-            matches = [path for path in flat if fnmatchcase("/".join(path[1:]), f"{pattern}/*")]
-            if not matches:
-                layers = dict.fromkeys("/".join(path[1:3]) for path in flat)
-                raise UserError(f"init.frozen: {pattern!r} matches none of {', '.join(layers)}")
-            fixed |= {path: flat[path] for path in matches}
+        fixed = {path: flat[path] for path in frozen_paths(list(flat), frozen)}
         rest = unflatten_dict({path: value for path, value in flat.items() if path not in fixed})
         if "params" not in rest:
             raise UserError("init.frozen leaves nothing to train")
@@ -49,6 +42,18 @@ class TrainState(NamedTuple):
     def weights(self) -> Variables:
         """The variables to detect with."""
         return _merge(self.frozen, self.average or self.trained)
+
+
+def frozen_paths(paths: Sequence[tuple[str, ...]], frozen: Sequence[str]) -> list[tuple[str, ...]]:
+    """`frozen` holds layer paths such as `backbone/stem`, in which `*` matches anything."""
+    found = []
+    for pattern in frozen:
+        matches = [path for path in paths if fnmatchcase("/".join(path[1:]), f"{pattern}/*")]
+        if not matches:
+            layers = dict.fromkeys("/".join(path[1:3]) for path in paths)
+            raise UserError(f"init.frozen: {pattern!r} matches none of {', '.join(layers)}")
+        found += matches
+    return found
 
 
 class StepLog(NamedTuple):

@@ -160,7 +160,6 @@ class _Run:
         hosts.led(lambda: progress.unlink(missing_ok=True))
 
     def _descend(self, journal: Journal) -> None:
-        train = self.config.train
         train_step = compiled_step(self.detector, self.optimizer, self.layout)
         hyper = hosts.place(Hyper.of(self.config, self.steps), self.layout.replicated)
         batches = self.batches.stream(self.step, self.steps, self.workers)
@@ -173,10 +172,7 @@ class _Run:
                     journal.add_batch(self.step, batch, self.layout.own_rows)
                 self._read_logs(journal, leave=_STEPS_AHEAD)
 
-                # Hosts must stop at the same step, and asking them all has its price.
-                can_stop = jax.process_count() == 1 or self.step % train.log_every == 0
-                signal = hosts.highest(signals[0] if signals else 0) if can_stop else 0
-                overdue = time.monotonic() - self.saved_at >= 60 * train.checkpoint_minutes
+                overdue, signal = self._agreed_pause(signals)
                 if self._is_scored(self.step) or overdue or signal:
                     self._read_logs(journal, leave=0)  # so that only finite states are saved
                     if self._is_scored(self.step):
@@ -185,9 +181,17 @@ class _Run:
                     if self._finished:
                         return
                     if signal:
-                        hosts.highest(0)  # none leaves before the leader has saved
                         say(f"Saved step {self.step}. The same command continues the run.")
                         raise Stopped(signal)
+
+    def _agreed_pause(self, signals: list[int]) -> tuple[bool, int]:
+        """Whether a checkpoint is due, and any signal. Several hosts confer only at log lines."""
+        train = self.config.train
+        if jax.process_count() > 1 and self.step % train.log_every:
+            return False, 0
+        overdue = time.monotonic() - self.saved_at >= 60 * train.checkpoint_minutes
+        reason = hosts.highest(signals[0] if signals else int(overdue))  # signals are above 1
+        return reason > 0, reason if reason > 1 else 0
 
     @property
     def _finished(self) -> bool:
@@ -231,11 +235,9 @@ class _Run:
         return evaluate(model, self.plan.dataset, self.plan.val)
 
     def _save(self) -> None:
-        if hosts.is_leader():
-            state = hosts.local(self.state)
-            self.workdir.latest.save(
-                self.step, weights=state.weights(), training=(state, self.best)
-            )
+        state = hosts.local(self.state)
+        items = {"weights": state.weights(), "training": (state, self.best)}
+        hosts.led(lambda: self.workdir.latest.save(self.step, **items))
         self.saved_at = time.monotonic()
 
     def _new_state(self, variables: Any) -> TrainState:

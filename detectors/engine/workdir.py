@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import filelock
 from ml_collections import ConfigDict
 
-from detectors.config import flatten
+from detectors.config import base_config, flatten
 from detectors.engine.checkpoints import Checkpoints
 from detectors.engine.devices import compute_dtype
 from detectors.errors import UserError
@@ -72,8 +72,9 @@ class RunRecord:
 
     def differences(self, config: ConfigDict) -> dict[str, str]:
         """What keeps `config` from continuing this run, by key."""
-        before, now = flatten(self.config), json.loads(json.dumps(flatten(config)))
-        before = json.loads(json.dumps(before))
+        # A key that is newer than the run had its default there.
+        defaults = flatten(base_config(self.detector().config_section(), {}))
+        before, now = json.loads(json.dumps([defaults | flatten(self.config), flatten(config)]))
         return {
             key: f"{key}: {before[key]!r} there, {now[key]!r} now"
             for key in sorted(before.keys() & now.keys() - FREE_KEYS)

@@ -112,10 +112,8 @@ class ConvBlock(Weighted):
         kernel = self.param("kernel", self.kernel_init, shape)
         if tile := fixed_kernel_tile(x, kernel, self.stride, self.padding, self.dilation):
             if self.has_variable(WINOGRAD, str(tile)):
-                pad, kernels = (
-                    1 if self.padding is None else self.padding,
-                    self.get_variable(WINOGRAD, str(tile)),
-                )
+                pad = 1 if self.padding is None else self.padding
+                kernels: Array = self.get_variable(WINOGRAD, str(tile))
                 return self.finish(winograd_conv(x, kernels, ((pad, pad), (pad, pad))))
             if self.is_mutable_collection(WINOGRAD) and not self.is_initializing():
                 self.put_variable(WINOGRAD, str(tile), None)

@@ -21,6 +21,8 @@ _USUAL_SHARE = 0.15
 def training_seconds(detector: Detector, images: int) -> float:
     share = _SHARE_OF_PEAK.get(jax.default_backend(), _USUAL_SHARE)
     rate = share * _matmul_rate(jnp.dtype(detector.dtype).name) * jax.device_count()
+    if "test_proposals" in detector.CAPS:  # training sees only a sample of them
+        detector = detector.clone(test_proposals=getattr(detector, "roi_samples", 1))
     return images * _TRAINING_PASSES * forward_flops(detector) / rate
 
 

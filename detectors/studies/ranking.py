@@ -46,7 +46,7 @@ def _plot(axes: Axes, outcomes: Sequence[Outcome], key: str, choices: Choice | R
     for label, marker, states in (
         ("finished", "o", ("finished",)),
         ("pruned", "v", ("pruned",)),
-        ("failed", "x", ("diverged", "out of memory")),
+        ("failed", "x", ("diverged", "out of memory", "failed")),
     ):
         xs, ys = list[float](), list[float]()
         for outcome in (outcome for outcome in outcomes if outcome.state in states):

@@ -16,7 +16,10 @@ from detectors.errors import UserError
 MAX_GRID = 100_000
 
 # These decide what is scored and by which rule, so their trials could not be compared.
-_FIXED = ("data.path", "data.val_split", "data.use_test_split", "data.seed", "train.monitor")
+_FIXED = (
+    *("data.path", "data.shapes", "data.names", "data.classes", "data.seed"),
+    *("data.train_split", "data.val_split", "data.use_test_split", "train.monitor", "stages"),
+)
 _RANGE = re.compile(r"([-+.\de]+)\s*:\s*([-+.\de]+)\s*(:\s*log)?", re.IGNORECASE)
 
 

@@ -10,7 +10,7 @@ from ml_collections import ConfigDict
 
 from detectors.config import flatten, overridden
 from detectors.console import say
-from detectors.engine.plan import check_config, chosen_splits, open_data
+from detectors.engine.plan import check_config, chosen_splits, data_digest, open_data
 from detectors.engine.trainer import DivergedError, run_training
 from detectors.engine.workdir import FREE_KEYS
 from detectors.errors import UserError
@@ -45,12 +45,12 @@ class Sweep:
         for key, choices in parsed.items():
             for text in choices.values:
                 check_config(overridden(config, {key: text}))
-        split_overrides = _away_from_test(config)
+        split_overrides, digest = _away_from_test(config)
         config = overridden(config, split_overrides)
         sampler = sampler or ("tpe" if Range in map(type, parsed.values()) else "grid")
         fixed = {key: x for key, x in flatten(config).items() if key not in FREE_KEYS}
         prune = sampler != "grid" if prune is None else prune
-        trials = Trials(folder, Settings(fixed, parsed, sampler, seeds, prune))
+        trials = Trials(folder, Settings(fixed, parsed, sampler, seeds, prune, digest))
         usual = len(trials.grid) if trials.grid else _USUAL_TRIALS
         count = min(count or usual, usual) if trials.grid else count or usual
         return cls(config, trials, count, split_overrides)
@@ -84,6 +84,9 @@ class Sweep:
         except DivergedError as error:
             say(f"Trial {claim.trial.number} diverged: {error}")
             return "diverged", []
+        except UserError as error:
+            say(f"Error: trial {claim.trial.number} failed: {error}")
+            return "failed", []
         except (MemoryError, RuntimeError) as error:
             if isinstance(error, RuntimeError) and "RESOURCE_EXHAUSTED" not in str(error):
                 raise
@@ -95,10 +98,13 @@ def _reported(trial: optuna.Trial) -> Mapping[int, float]:
     return trial.study.get_trials(deepcopy=False)[trial.number].intermediate_values
 
 
-def _away_from_test(config: ConfigDict) -> dict[str, str]:
-    """Scores that choose between trials must not come from the test split."""
+def _away_from_test(config: ConfigDict) -> tuple[dict[str, str], str]:
+    """Scores that choose between trials must not come from the test split.
+
+    Returns the overrides that see to it, and the digest of the data.
+    """
     if config.data.shapes and not config.data.path:
-        return {}
+        return {}, ""
     dataset, data = open_data(config), config.data.to_dict()
     config.data.path = str(dataset.path)
     tested = {e for name, split in dataset.splits.items() if name.startswith("test") for e in split}
@@ -107,11 +113,12 @@ def _away_from_test(config: ConfigDict) -> dict[str, str]:
         {"use_test_split": False},
         {"use_test_split": False, "val_split": "held-out"},
     ):
-        _, val = chosen_splits(dataset, data | overrides)
+        train, val = chosen_splits(dataset, data | overrides)
         if tested.isdisjoint(val.examples):
             if overrides:
                 say(f"Trials are scored on {val.name}, since the test split must not choose them.")
-            return {f"data.{key}": str(value) for key, value in overrides.items()}
+            texts = {f"data.{key}": str(value) for key, value in overrides.items()}
+            return texts, data_digest(train, val)
         if config.data.val_split != "auto":
             break
     raise UserError(f"{val.name} holds test images, by which a sweep must not choose")

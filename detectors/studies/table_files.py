@@ -11,6 +11,9 @@ from detectors.config import flatten, load_config, overridden, spelled
 from detectors.config.loading import SHIPPED
 from detectors.errors import UserError, suggest
 from detectors.files import read_lines
+from detectors.metrics import HEADLINE
+
+_TEST_KEYS = ("size", "proposals", "resize", "nms_iou", "max_detections", "model")
 
 
 class Recipe(msgspec.Struct, forbid_unknown_fields=True):
@@ -70,7 +73,14 @@ def read_table(name: str) -> Table:
         table = msgspec.toml.decode("\n".join(read_lines(path)), type=Table)
     except (msgspec.DecodeError, RecursionError) as error:
         raise UserError(f"{path}: {error}") from error
+    if not table.rows:
+        raise UserError(f"{path}: it has no rows")
     for row in table.rows:
+        known = ("mean_iou",) if row.priors else HEADLINE
+        for metric in set(table.metrics) - set(known):
+            raise UserError(f"{path}: there is no metric {metric!r}. {suggest(metric, known)}")
+        for key in (table.test | row.test).keys() - set(_TEST_KEYS):
+            raise UserError(f"{path}: there is no test.{key}. {suggest(key, _TEST_KEYS)}")
         row.experiment = row.experiment or table.experiment
         row.set, row.test = flatten(table.set) | flatten(row.set), table.test | row.test
         if row.proposer:

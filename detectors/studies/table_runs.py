@@ -22,6 +22,7 @@ from detectors.engine.plan import Plan, open_data, plan_run
 from detectors.engine.predictor import Predictor
 from detectors.engine.stages import stages_of
 from detectors.engine.workdir import FREE_KEYS, RELATIVE, Workdir
+from detectors.errors import UserError
 from detectors.files import read_json, write_json
 from detectors.models.priors import cluster_sizes, mean_iou
 from detectors.models.rcnn.styles import STYLES
@@ -92,9 +93,16 @@ class Run:
         return self._stored(self._path("speed"), measure if compute else None)
 
     def _model(self) -> Predictor:
-        model, test = load(self.folder), dict(self.test)
-        model = replace(model, detector=model.detector.clone(**test.pop("model", {})))
-        return model.adjusted(**test, proposal_source=self.proposer and self.proposer._model())
+        model = self.as_tested(load(self.folder))
+        return model.adjusted(proposal_source=self.proposer and self.proposer._model())
+
+    def as_tested(self, model: Predictor) -> Predictor:
+        test = dict(self.test)
+        try:
+            detector = model.detector.clone(**test.pop("model", {}))
+        except TypeError as error:
+            raise UserError(f"test.model: {error}") from error
+        return replace(model, detector=detector).adjusted(**test)
 
     def _path(self, kind: str) -> Path:
         source = (

@@ -16,6 +16,7 @@ from detectors.console import say
 from detectors.data.formats import is_at_hand, locate_dataset, read_dataset
 from detectors.data.records import Dataset
 from detectors.engine.plan import check_config
+from detectors.engine.predictor import Predictor
 from detectors.engine.workdir import FREE_KEYS
 from detectors.errors import UserError
 from detectors.files import write_text
@@ -55,6 +56,8 @@ class Study:
         for row in self.rows:
             for run in (needed for own in self.runs(row) for needed in own.needed):
                 runs.setdefault(run.folder, (row, run))
+                if run.test:
+                    run.as_tested(Predictor(check_config(run.config), {}, (), "stretch"))
         configs = [run.config for _, run in runs.values()] or [load_config("finetune")]
         for key in self.overrides:
             field_type(next((c for c in configs if key in flatten(c)), configs[0]), key)
@@ -107,6 +110,8 @@ class Study:
     @cached_property
     def _boxes(self) -> Dataset:
         settings = flatten(self.table.set) | dict(self.overrides)
+        if "data.path" not in settings:
+            raise UserError("priors need a dataset: give --data PATH")
         names = Path(settings["data.names"]) if "data.names" in settings else None
         classes = [name for name in settings.get("data.classes", "").split(",") if name]
         return read_dataset(locate_dataset(settings["data.path"]), False, names, classes)
@@ -119,6 +124,8 @@ class Study:
                 if compute and not needed.is_finished:
                     say(f"Training for {row.name}, seed {run.config.seed}, in {needed.folder}")
                     train(needed.config, needed.folder)
+            if run.is_finished and (compute or is_at_hand(run.config.data.path)):
+                run.plans()
             if run.is_finished and (scores := run.scores(compute)):
                 result.scores.append(scores)
                 result.speed = result.speed or (run.speed(compute) if row.paper_speed else None)
@@ -128,7 +135,7 @@ class Study:
 
     def _cells(self, results: Sequence[Result], split_spread: bool = False) -> list[list[str]]:
         """`split_spread` keeps each number in a column of its own, for programs."""
-        lines = []
+        lines, firsts = [], dict[str, str]()
         for row, result in zip(self.table.rows, results, strict=True):
             cells = {"row": row.name}
             for index, metric in enumerate(self.table.metrics):
@@ -148,7 +155,10 @@ class Study:
             cells["paper speed"] = row.paper_speed
             cells["our speed"] = f"{1 / result.speed['seconds']:.3g} fps" if result.speed else ""
             cells["backbone weights"] = result.start
-            remarks = row.unavailable, result.failure.partition("\n")[0], row.note
+            runs = [(own.folder, own.test) for run in self.runs(row) for own in run.needed]
+            first = firsts.setdefault(str(runs or row.name), row.name)
+            twin = f"the overrides make it the same as {first}" * (first != row.name)
+            remarks = twin, row.unavailable, result.failure.partition("\n")[0], row.note
             cells["note"] = "; ".join(filter(None, remarks))
             cells["protocol"] = self._protocol() if split_spread else ""
             lines.append(cells)

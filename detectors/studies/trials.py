@@ -34,13 +34,14 @@ class Settings(msgspec.Struct, frozen=True):
     sampler: str
     seeds: int
     prune: bool
+    data_digest: str
     format_version: int = FORMAT_VERSION
 
 
 class Outcome(NamedTuple):
     number: int
     values: dict[str, str]
-    state: str  # finished, pruned, diverged, out of memory, or running
+    state: str  # finished, pruned, diverged, out of memory, failed, or running
     scores: list[float]  # for each seed; of a pruned trial, its last
 
 
@@ -53,7 +54,7 @@ class Claim(NamedTuple):
 class Trials:
     def __init__(self, folder: Path, settings: Settings) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        self.folder, self.settings = folder, settings
+        self.folder, self.settings, self._failed = folder, settings, set[int]()
         self.grid = grid_of(settings.space) if settings.sampler == "grid" else None
         folder.mkdir(parents=True, exist_ok=True)
         # Optuna's own lock would outlive a killed worker.
@@ -72,6 +73,7 @@ class Trials:
         with self.lock:
             trials = self._study().get_trials(deepcopy=False)
             numbers = [trial.number for trial in trials if trial.state == TrialState.RUNNING]
+            numbers = [number for number in numbers if number not in self._failed]
             numbers += [len(trials)] * (len(trials) < count)
             number, held = next(((n, h) for n in numbers if (h := self._hold(n))), (0, None))
             claim = self._claim(number, is_new=number == len(trials)) if held else None
@@ -86,6 +88,8 @@ class Trials:
             trial.set_user_attr("outcome", [state, scores])
             if state == "finished":
                 trial.study.tell(trial, sum(scores) / len(scores))
+            elif state == "failed":  # its cause may be mended, so the next command tries it again
+                self._failed.add(trial.number)
             else:  # not as failed, or TPE would not learn to stay away
                 trial.study.tell(trial, state=TrialState.PRUNED)
 
@@ -123,6 +127,7 @@ class Trials:
         # A value that was drawn before is given again.
         values = {key: choices.draw(trial, key) for key, choices in self.settings.space.items()}
         trial.set_user_attr("values", values)
+        trial.set_user_attr("outcome", ["running", []])
         return Claim(trial, values, self._folder_of(number))
 
     def _study(self, number: int = 0) -> optuna.Study:

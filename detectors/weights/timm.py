@@ -41,6 +41,8 @@ def read_backbone(path: Path, detector: Detector) -> Arrays:
         dense = arrays.pop(key)
         if key in wanted:
             arrays[key] = _subsampled(dense, wanted[key].shape)
+    if not any("stage4" in key for key in wanted):  # as in SPP-net, which pools before it
+        return {key: x for key, x in arrays.items() if "stage4" not in key}
     return arrays
 
 

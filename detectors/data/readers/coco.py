@@ -1,8 +1,10 @@
 """COCO JSON, with one file for each split."""
 
 import math
+import re
 from collections import Counter
 from pathlib import Path, PureWindowsPath
+from typing import Any
 
 import msgspec
 
@@ -17,13 +19,14 @@ from detectors.files import read_json
 _OTHER_TASKS = ("captions_", "person_keypoints_", "image_info_", "panoptic_", "stuff_")
 _TEST_DEV = "image_info_test-dev"
 _SAMPLED_IMAGES = 20
+_LARGEST_NOTES = 2**20
 
 
 class _Image(msgspec.Struct, gc=False):
     id: Id
     file_name: str
-    width: float | None = None
-    height: float | None = None
+    width: object = None
+    height: object = None
 
 
 class _Annotation(msgspec.Struct, gc=False):
@@ -35,7 +38,7 @@ class _Annotation(msgspec.Struct, gc=False):
 
 
 class _Category(msgspec.Struct):
-    id: int
+    id: Id
     name: str | int
     supercategory: object = None
 
@@ -64,7 +67,7 @@ def find_coco_files(folder: Path) -> list[Path]:
         test_dev = [path for path in files if path.name.startswith(_TEST_DEV)]
         files = [path for path in files if not path.name.startswith(_OTHER_TASKS)]
         if len(files) > 1:  # perhaps with other programs' notes among them
-            files = [path for path in files if _split_of(path) or _has_categories(path)]
+            files = [path for path in files if _split_of(path) or is_coco(path)]
         if files:
             return files + test_dev
     return []
@@ -86,7 +89,7 @@ def read_coco(builder: Builder, files: list[Path]) -> None:
         except _NoImagesError as error:
             absent.append(error)
             continue
-        labels = _add_classes(builder, split, content)
+        labels = _add_classes(builder, file, split, content)
         rows = _add_images(builder, file, content.images, folders)
         builder.splits[split] = [row for row in rows.values() if row is not None]
         _add_objects(builder, file, content.annotations, rows, labels)
@@ -101,16 +104,29 @@ def _split_of(file: Path) -> str | None:
     return split_named_in(file.stem) or (folder if folder in SPLIT_NAMES else None)
 
 
-def _has_categories(file: Path) -> bool:
+def is_coco(file: Path) -> bool:
+    """Other programs' notes are small, so a large file is taken for COCO's unread."""
+    if file.stat().st_size > _LARGEST_NOTES:
+        return True
     try:
-        return "categories" in read_json(file, dict[str, object], "")
+        return {"images", "categories"} <= read_json(file, dict[str, object], "").keys()
     except UserError:
         return False
 
 
-def _add_classes(builder: Builder, split: str, content: _Content) -> dict[str, int]:
+def _side(stated: Any) -> float:
+    """0 for anything but a length."""
+    try:
+        return float(stated) if 0 < float(stated) < math.inf else 0
+    except (ValueError, TypeError):
+        return 0
+
+
+def _add_classes(builder: Builder, file: Path, split: str, content: _Content) -> dict[str, int]:
     """Labels by category id, which files give as a number here and as text there."""
-    categories = sorted(content.categories, key=lambda category: category.id)
+    categories = sorted(content.categories, key=lambda category: str(category.id).zfill(20))
+    if len({(str(c.id), c.name) for c in categories}) > len({str(c.id) for c in categories}):
+        raise UserError(f"{file}: two categories share an id")
     # Roboflow's category 0 is the project, which it names as the parent of the real classes.
     if (
         len(categories) > 1
@@ -129,25 +145,34 @@ def _add_images(
     builder: Builder, file: Path, entries: list[_Image], folders: list[Path]
 ) -> dict[str, int | None]:
     """Rows by image id, with None for an image that could not be read."""
-    for key, cause, report in (
-        (lambda entry: str(entry.id), "share the id {}: whose objects are whose?", builder.errors),
-        (lambda entry: entry.file_name, "are the file {}; the last is used", builder.problems),
-    ):
-        for value, count in Counter(map(key, entries)).items():
-            if count > 1:
-                report.append(f"{file}: {count} images {cause.format(value)}")
-
+    for image_id, count in Counter(str(entry.id) for entry in entries).items():
+        if count > 1:
+            builder.errors.append(f"{file}: {count} images share the id {image_id}")
+    names: dict[str, str] = {}  # by the file that each leads to
     rows: dict[str, int | None] = dict.fromkeys(str(entry.id) for entry in entries)
     source = f"{file}, annotation"
+
+    def as_written(name: str, folders: list[Path]) -> Path | None:
+        return builder.finder.follow(folders[0], [x for x in re.split(r"[/\\]", name) if x != "."])
+
+    # Where names lead to images as they are, one that does not is missing, and no longer path.
+    is_plain = folders and any(as_written(e.file_name, folders) for e in entries[:_SAMPLED_IMAGES])
+    find = as_written if is_plain else builder.finder.find
     for entry in entries:
-        stated = entry.width or 0, entry.height or 0
+        stated = _side(entry.width), _side(entry.height)
         with builder.noting_errors():
             if not builder.need_images:
                 image = ImageFile(file / entry.file_name, int(stated[0]), int(stated[1]))
-            elif path := builder.finder.find(entry.file_name, folders):
+            elif path := find(entry.file_name, folders):
                 image = ImageFile.probe(path).as_labelled(stated, file, builder.problems)
             else:
                 raise UserError(f"{file}: there is no image {entry.file_name} in {folders[0]}")
+            if (other := names.setdefault(str(image.path), entry.file_name)) is not entry.file_name:
+                is_same = PureWindowsPath(other) == PureWindowsPath(entry.file_name)
+                (builder.problems if is_same else builder.errors).append(
+                    f"{file}: its {other} and {entry.file_name} are one file"
+                    + "; the objects of the last are used" * is_same
+                )
             rows[str(entry.id)] = builder.add_image(entry.id, entry.file_name, image, source)
     return rows
 
@@ -175,7 +200,7 @@ def _add_objects(
             corners = box[0], box[1], box[0] + box[2], box[1] + box[3]
             builder.add_object(row, place, label, corners, crowd=bool(found.iscrowd))
     if strays:
-        builder.problems.append(
+        (builder.errors if len(strays) == len(annotations) else builder.problems).append(
             f"{file}, annotation {strays[0]}: the first of {len(strays)} whose image_id is not "
             "among the images, not used"
         )
@@ -190,10 +215,13 @@ def _image_folders(builder: Builder, file: Path, entries: list[_Image]) -> list[
     parts = [f"{folder}/{name}" for name in (subset, split) for folder in (".", "images")]
     parts += [f"{split}/images", ".", *IMAGE_FOLDERS, "data"]
     roots = file.parent, file.parent.parent
-    places = [builder.finder.find(part, [root]) or root for root in roots for part in parts]
-    places += [
-        place for root in roots for place in subfolders(root).values() if root == builder.path
+    # Names repeat from split to split, so the split's own folder comes first.
+    named = [
+        x for root in roots for name, x in subfolders(root).items() if split_named_in(name) == split
     ]
+    usual = (builder.finder.follow(root, Path(part).parts) for root in roots for part in parts)
+    others = subfolders(builder.path).values() if builder.path.is_dir() else []
+    places = [*filter(None, usual), *named, *others]
     sample = [entry.file_name for entry in entries[:: math.ceil(len(entries) / _SAMPLED_IMAGES)]]
     hits = {
         place: sum(builder.finder.find(name, [place]) is not None for name in sample)

@@ -1,6 +1,8 @@
 """Folders in which an image and its label file have the same name, with their splits."""
 
 import os
+import re
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
@@ -12,9 +14,13 @@ from detectors.files import read_lines
 
 IMAGE_FOLDERS = ("jpegimages", "images", "imgs", "img", "obj_train_data", "obj")
 _LABEL_FOLDERS = ("annotations", "annots", "xml", "xmls", "labels", "obj_train_data", "obj")
+_SPLIT_FOLDER = re.compile(rf"({'|'.join(SPLIT_NAMES)})(20\d\d)?")
 
 # Adds an image with its id, file name and label file, and returns its row.
 AddImage = Callable[[Builder, str, str, Path, Path | None], int]
+
+
+Parts = list[tuple["Pairs", str | None]]  # each with the split that all of it belongs to
 
 
 @dataclass(frozen=True)
@@ -27,22 +33,29 @@ class Pairs:
     clashes: list[str]
 
     @classmethod
-    def find(cls, root: Path, label_suffix: str) -> "Pairs":
+    def find(cls, root: Path, label_suffix: str, anywhere: bool = False) -> "Pairs":
+        """In the usual folders, or `anywhere` below `root`."""
         clashes: list[str] = []
-        image_folder, images = _index(root, IMAGE_FOLDERS, SUFFIXES, clashes)
+        image_folder, images = _index(root, IMAGE_FOLDERS, SUFFIXES, anywhere, {}, clashes)
         # Some tools write their files beside the images, wherever those are.
         places = (*_LABEL_FOLDERS, *IMAGE_FOLDERS)
-        label_folder, labels = _index(root, places, {label_suffix}, clashes)
+        label_folder, labels = _index(root, places, {label_suffix}, anywhere, images, clashes)
         if strays := labels.keys() - images.keys():
-            # Names may differ in letter case, or keep the image's suffix, as in a.jpg.xml.
-            free = {name: images[name] for name in images.keys() - labels.keys()}
-            loose = {folded(key): name for name, file in free.items() for key in (name, file)}
-            for stray in sorted(strays):
-                labels[loose.get(folded(stray), stray)] = labels.pop(stray)
+            # Names may differ in letter case or in their folders, or be such as a.jpg.xml.
+            loose = defaultdict(set)
+            for name in images.keys() - labels.keys():
+                for key in (name, images[name], os.path.basename(name)):
+                    loose[folded(key)].add(name)
+            alike = Counter(folded(os.path.basename(stray)) for stray in strays)
+            for stray in strays:
+                short = folded(os.path.basename(stray))
+                fitting = loose[folded(stray)] or (loose[short] if alike[short] == 1 else set())
+                if len(fitting) == 1 and fitting.isdisjoint(labels):
+                    labels[min(fitting)] = labels.pop(stray)
         return cls(root, image_folder, label_folder, images, labels, clashes)
 
-    def __bool__(self) -> bool:
-        return not self.images.keys().isdisjoint(self.labels)
+    def __len__(self) -> int:
+        return len(self.images.keys() & self.labels.keys())
 
     def read(self, builder: Builder, add: AddImage, split: str | None = None) -> None:
         """Everything belongs to `split`, if there is one."""
@@ -77,7 +90,7 @@ class Pairs:
             path.stem.lower(): path
             for folder in (self.image_folder, self.root, self.root / "ImageSets" / "Main")
             for path in find_files(folder, {".txt"}, recursive=False)
-            if path.stem.lower() in SPLIT_NAMES
+            if path.stem.lower() in SPLIT_NAMES and self.labels.get(path.stem) != path.name
         }
         # Only 2007's test labels are public, and later years' test images come apart.
         later_test = self.root.match("VOC20[01][0-9]") and self.root.name > "VOC2007"
@@ -90,8 +103,11 @@ class Pairs:
         lists = {split: names for split, names in lists.items() if names}
         if not lists:  # subfolders such as images/train/ then stand for them
             for name in self.images:
-                if (folder := name.partition("/")[0].lower()) in SPLIT_NAMES and "/" in name:
-                    lists.setdefault(folder, []).append(name)
+                folders = name.lower().split("/")[:-1]
+                if self.image_folder != self.root:
+                    folders = folders[:1]
+                if found := next(filter(None, map(_SPLIT_FOLDER.fullmatch, folders)), None):
+                    lists.setdefault(found[1], []).append(name)
         return lists
 
     def _read_list(self, path: Path, errors: list[str]) -> list[str]:
@@ -113,30 +129,48 @@ class Pairs:
         return names
 
 
-def find_pairs(path: Path, label_suffix: str) -> list[tuple[Pairs, str | None]]:
-    """The folder itself, a VOCdevkit's years, or a folder for each split. Or none."""
-    years = [year.parent for year in sorted(path.glob("VOC20[01][0-9]/Annotations"))]
+def find_pairs(path: Path, label_suffix: str) -> Parts:
+    """A VOCdevkit's years; or the folder itself or one for each split, whichever pairs more."""
+    if years := sorted(path.glob("VOC20[01][0-9]/Annotations")):
+        return [(Pairs.find(year.parent, label_suffix), None) for year in years]
     splits = {name: folder for name, folder in subfolders(path).items() if name in SPLIT_NAMES}
-    layouts: list[list[tuple[Path, str | None]]] = [
-        [(year, None) for year in years],
-        [(path, None)],
-        [(folder, name) for name, folder in splits.items()],
-    ]
-    for layout in layouts:
-        parts = [(Pairs.find(root, label_suffix), split) for root, split in layout]
-        if any(pairs for pairs, _ in parts):
-            return parts
-    return []
+    whole: Parts = [(Pairs.find(path, label_suffix), None)]
+    apart: Parts = [(Pairs.find(folder, label_suffix), name) for name, folder in splits.items()]
+    return max(whole, apart, key=count_pairs)
+
+
+def count_pairs(parts: Parts) -> int:
+    return sum(len(pairs) for pairs, _ in parts)
+
+
+def read_parts(builder: Builder, parts: Parts, add: AddImage, label_suffix: str) -> None:
+    for pairs, split in parts:
+        pairs.read(builder, add, split)
+    if parts[0][1]:
+        folder, used = parts[0][0].root.parent, {pairs.root for pairs, _ in parts}
+        for other in (folder, *(x for x in subfolders(folder).values() if x not in used)):
+            if count := len(Pairs.find(other, label_suffix)):
+                builder.problems.append(f"{other}: {count} labelled images in no split, not used")
+
+
+def is_list(name: str) -> bool:
+    stem, suffix = os.path.splitext(name.lower())
+    return suffix == ".txt" and (stem in SPLIT_NAMES or is_names_file(name))
 
 
 def _index(
-    root: Path, folders: tuple[str, ...], suffixes: Collection[str], clashes: list[str]
+    root: Path,
+    folders: tuple[str, ...],
+    suffixes: Collection[str],
+    anywhere: bool,
+    images: Collection[str],
+    clashes: list[str],
 ) -> tuple[Path, dict[str, str]]:
     """The first usual folder that has such files, and those files by name without suffix."""
-    children = subfolders(root)
+    children = {} if anywhere else subfolders(root)
     for folder in (*(children[name] for name in folders if name in children), root):
-        files = relative_names(folder, suffixes, recursive=folder != root)
-        if files := [file for file in files if not _is_list(os.path.basename(file))]:
+        files = relative_names(folder, suffixes, recursive=anywhere or folder != root)
+        if files := [x for x in files if x[:-4] in images or not is_list(os.path.basename(x))]:
             break
     index: dict[str, str] = {}
     for file in files:
@@ -145,8 +179,3 @@ def _index(
                 f"{folder / first} and {folder / file} have the same name, so labels are ambiguous"
             )
     return folder, index
-
-
-def _is_list(name: str) -> bool:
-    stem, suffix = os.path.splitext(name.lower())
-    return suffix == ".txt" and (stem in SPLIT_NAMES or is_names_file(name))

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from detectors.data.builder import Builder
+from detectors.data.builder import Builder, is_names_file
 from detectors.data.images import ImageFile
 from detectors.data.paths import relative_names
 from detectors.errors import UserError
@@ -23,11 +23,15 @@ class Line(NamedTuple):
     difficult: bool
 
 
+def text_files(folder: Path) -> list[str]:
+    return [name for name in relative_names(folder, {".txt"}) if not is_names_file(name)]
+
+
 def read_truth(builder: Builder, box_format: str) -> None:
     """There are no images, so sizes stay unknown."""
-    for file in relative_names(builder.path, {".txt"}):
+    for file in text_files(builder.path):
         path, name = builder.path / file, file.rpartition(".")[0]
-        row = builder.add_image(name, name, ImageFile(path, 0, 0), f"{path}, line")
+        row = builder.add_image(name, file, ImageFile(path, 0, 0), f"{path}, line")
         with builder.noting_errors():
             for line in parse(path, box_format, scored=False):
                 label = builder.label(line.name)

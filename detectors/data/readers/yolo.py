@@ -11,7 +11,7 @@ from detectors.data.builder import MAX_CLASSES, Builder
 from detectors.data.class_names import read_names
 from detectors.data.images import SUFFIXES, ImageFile
 from detectors.data.paths import SPLIT_NAMES, find_files, split_named_in
-from detectors.data.readers.folders import IMAGE_FOLDERS
+from detectors.data.readers.folders import IMAGE_FOLDERS, is_list
 from detectors.errors import UserError
 from detectors.files import read_limited, read_lines
 
@@ -26,11 +26,8 @@ def read_yaml(builder: Builder, file: Path) -> None:
     settings = load_yaml(file)
     if not settings.keys() & set(SPLIT_NAMES):
         raise UserError(f"{file}: expected train and val, found {', '.join(settings) or 'nothing'}")
-    bases, root = _bases(file), settings.get("path")
-    if isinstance(root, str) and (found := builder.finder.find(root, bases)):
-        # A dataset that has moved keeps its old `path`, which may still hold an old copy.
-        bases.insert(1, found)
-    builder.number_classes(_yaml_names(builder, file, settings.get("names"), bases), bases[:1])
+    bases = _bases(file)
+    builder.number_classes(yaml_names(builder, file), bases[:1])
     references = {}
     for split in (split for split in SPLIT_NAMES if split in settings):
         value = settings[split]
@@ -38,7 +35,26 @@ def read_yaml(builder: Builder, file: Path) -> None:
         if not all(isinstance(entry, str) for entry in entries):
             raise UserError(f"{file}: {split} must be a path or a list of paths")
         references[split] = [e for e in map(str, entries) if e not in ("", "null", "~")]
-    _read_splits(builder, file, references, bases, keypoints="kpt_shape" in settings)
+    home = _home(
+        builder, file, settings.get("path"), [e for own in references.values() for e in own]
+    )
+    _read_splits(builder, file, references, [home], keypoints="kpt_shape" in settings)
+
+
+def _home(builder: Builder, file: Path, root: object, entries: Sequence[str]) -> Path:
+    """The one folder that all of a yaml's splits start from."""
+    homes = _bases(file)
+    if isinstance(root, str) and (found := builder.finder.find(root, homes)):
+        # A dataset that has been copied keeps its absolute path, which leads to the old one.
+        homes.insert(int(os.path.isabs(root) or not (file.parent / root).exists()), found)
+    fitting = (x for x in homes if any(_find_split(builder, entry, [x]) for entry in entries))
+    return next(fitting, file.parent)
+
+
+def _find_split(builder: Builder, entry: str, bases: Sequence[Path]) -> Path | None:
+    # Roboflow writes ../train/images for a folder beside the file.
+    inside = builder.finder.find(entry.removeprefix("../"), bases[:1])
+    return inside or builder.finder.find(entry, bases)
 
 
 def load_yaml(file: Path) -> dict[str, object]:
@@ -107,6 +123,8 @@ def _parse(line: str, keypoints: bool, where: str) -> tuple[float, tuple[float, 
     if (largest := max(map(abs, values))) > _LARGEST_SHARE:
         raise UserError(f"{where}: {largest:g} is not from 0 to 1; the line is probably in pixels")
     if len(values) > 4:
+        if largest == 2:
+            raise UserError(f"{where}: these look like keypoints, which need kpt_shape in a yaml")
         xs, ys = values[::2], values[1::2]
         return class_number, (min(xs), min(ys), max(xs), max(ys))
     x, y, width, height = values
@@ -118,11 +136,10 @@ def _bases(file: Path) -> list[Path]:
     return list(file.parents)[:3]
 
 
-def _yaml_names(
-    builder: Builder, file: Path, names: object, bases: Sequence[Path]
-) -> Sequence[str] | None:
+def yaml_names(builder: Builder, file: Path) -> Sequence[str] | None:
+    names = load_yaml(file).get("names")
     if isinstance(names, str):
-        found = builder.finder.find(names, bases)
+        found = builder.finder.find(names, _bases(file))
         return read_names(found) if found and found.is_file() else [names] if names else None
     if isinstance(names, dict):
         if not all(key.isdecimal() and int(key) < MAX_CLASSES for key in names):
@@ -145,12 +162,11 @@ def _read_splits(
     absent = []
     for split, entries in references.items():
         for entry in entries:
-            # Roboflow writes ../train/images for a folder beside the file.
-            inside = builder.finder.find(entry.removeprefix("../"), bases[:1])
-            if (place := inside or builder.finder.find(entry, bases)) is None:
+            splits.setdefault(split, [])
+            if (place := _find_split(builder, entry, bases)) is None:
                 absent.append(f"{file}: cannot find its {split}, {entry}")
             else:
-                splits.setdefault(split, []).extend(_files_in(builder, place, bases))
+                splits[split] += _files_in(builder, place, [*bases, *_bases(file)])
     files = dict(pair for pairs in splits.values() for pair in pairs)
     if not files:
         raise UserError([*absent, *builder.errors, f"{file}: it leads to no image"][0])
@@ -165,6 +181,14 @@ def _read_splits(
     if bare := [image for image, labels in files.items() if not labels and image not in withheld]:
         builder.problems.append(
             f"{bare[0]}: the first of {len(bare)} images with no label file: background"
+        )
+
+    used = set(files.values())
+    folders = dict.fromkeys(labels.parent for labels in files.values() if labels)
+    texts = (path for folder in folders for path in find_files(folder, {".txt"}, recursive=False))
+    if strays := [path for path in texts if path not in used and not is_list(path.name)]:
+        builder.problems.append(
+            f"{strays[0]}: the first of {len(strays)} label files with no listed image, not used"
         )
 
     common, rows = os.path.commonpath([str(image.parent) for image in files]), {}

@@ -31,6 +31,8 @@ def write(bundle: Bundle, canvases: Sequence[Canvas], path: Path, raw: bool = Fa
     if sum(array.nbytes for array in bundle.arrays.values()) > _MAX_BYTES:
         raise UserError("the weights are larger than an ONNX file's limit of 2 GiB")
     detector, graph = bundle.detector(np.float32), Graph()
+    if any(detector.proposal_counts):
+        raise UserError(f"a {type(detector).__name__} needs proposals, which no ONNX model holds")
     uses_window = not raw and type(detector).detect_in is not Detector.detect_in
     results: dict[str, tuple[Any, Sequence[int | str]]] = {}
 

@@ -1,0 +1,62 @@
+"""A detector with fixed weights on this host's devices."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from flax.traverse_util import flatten_dict, unflatten_dict
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from detectors.models.detector import Detector, Variables
+from detectors.nets.layers import WINOGRAD
+from detectors.ops.winograd import transformed_kernel
+from detectors.structures import Detections
+
+_FEWEST_WEIGHTS = 2**20  # in 3x3 kernels, for their transforms to repay tracing the network again
+
+
+class Network:
+    """On a CPU, kernels are put through Winograd's transform once, and not for every image."""
+
+    def __init__(self, detector: Detector, variables: Variables, max_detections: int) -> None:
+        self._static = detector, max_detections
+        self._variables = jax.device_put(variables, _sharding())
+        self._kernels = flatten_dict(self._variables["params"])
+        self._transformed: dict[tuple[str, ...], jax.Array] = {}
+        self._by_shape: dict[tuple[int, ...], Variables] = {}
+
+    def detect(
+        self, images: Any, windows: Any, proposals: Any, min_score: float, nms_iou: float
+    ) -> Detections:
+        """Queues the work. The devices share the images evenly."""
+        batch = jax.device_put((images, windows, proposals), _sharding("image"))
+        inputs = *batch, np.float32(min_score), np.float32(nms_iou)
+        if images.shape not in self._by_shape:
+            self._by_shape[images.shape] = self._variables | self._winograd_kernels(inputs)
+        return _detect(*self._static, self._by_shape[images.shape], *inputs)
+
+    def _winograd_kernels(self, inputs: tuple[Any, ...]) -> Variables:
+        weights = sum(x.size for x in self._kernels.values() if x.shape[:2] == (3, 3))
+        if jax.default_backend() != "cpu" or weights < _FEWEST_WEIGHTS:
+            return {}
+        wanted = flatten_dict(_wanted_kernels.eval_shape(*self._static, self._variables, *inputs))
+        for *layer, tile in wanted.keys() - self._transformed.keys():
+            kernel = self._kernels[*layer, "kernel"]
+            self._transformed[*layer, tile] = transformed_kernel(kernel, int(tile))
+        return {WINOGRAD: unflatten_dict({path: self._transformed[path] for path in wanted})}
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _detect(detector: Detector, max_detections: int, variables: Variables, *inputs: Any) -> Any:
+    return detector.apply(variables, *inputs, max_detections, method="detect_among")
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _wanted_kernels(detector: Detector, most: int, variables: Variables, *inputs: Any) -> Any:
+    _, notes = detector.apply(variables, *inputs, most, method="detect_among", mutable=WINOGRAD)
+    return notes.get(WINOGRAD, {})
+
+
+def _sharding(*axes: str) -> NamedSharding:
+    return NamedSharding(Mesh(np.array(jax.local_devices()), ("image",)), PartitionSpec(*axes))
