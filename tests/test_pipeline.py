@@ -11,7 +11,7 @@ from detectors.data.formats import read_dataset
 from detectors.data.framing import Framing
 from detectors.data.images import ImageFile
 from detectors.data.pipeline import TrainingBatches
-from detectors.data.placement import GREY
+from detectors.data.placement import GREY, Placement
 from detectors.data.records import Example
 from detectors.structures import RESIZE_MODES, Canvas
 from tests.helpers import random_boxes, voc_object, write_voc
@@ -185,3 +185,11 @@ def test_boxes_and_proposals_follow_their_pixels_through_mixing(tmp_path, mixing
         assert sorted(proposals[: valid.sum()].tolist()) == sorted(boxes[valid].tolist())
         for (x1, y1, x2, y2), label in zip(boxes[valid].astype(int), labels[valid], strict=True):
             assert np.all(image[y1 + 2 : max(y2 - 1, 0), x1 + 2 : max(x2 - 1, 0), label] > 60)
+
+
+@pytest.mark.parametrize("flipped", [False, True])
+def test_a_mostly_hidden_image_is_drawn_as_a_whole_one_is(flipped):
+    pixels = np.random.default_rng(0).integers(0, 256, (40, 50, 3), np.uint8)
+    whole = Placement(Canvas(90, 70), (50, 40), (90, 70), (0, 0), flipped).visible_part(pixels)
+    part = Placement(Canvas(30, 20), (50, 40), (90, 70), (-65, 3), flipped).visible_part(pixels)
+    np.testing.assert_allclose(part.astype(int), whole[:17, 65:], atol=6)

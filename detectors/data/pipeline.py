@@ -2,9 +2,10 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from functools import cache, partial
+from typing import NamedTuple
 
 import grain
 import numpy as np
@@ -21,6 +22,11 @@ _CACHE_BYTES = 2**30  # datasets that decode to less are decoded only once
 _CANVAS_STREAM, _AUGMENT_STREAM = 0, 1
 _MIXED_ROOM = 256  # object rows, beyond which mixing images asks for no more
 _EPOCHS = 2**32  # as good as endless; Grain cannot mix datasets that are
+
+
+class _Pool(NamedTuple):
+    examples: Sequence[Example]
+    pixels: Callable[[Example], Pixels]
 
 
 class TrainingBatches:
@@ -69,7 +75,7 @@ class TrainingBatches:
             3 * example.image.width * example.image.height * min(2 * self._scale(example), 1) ** 2
             for example in examples
         )
-        self._pixels = cache(self._decode) if decoded_bytes <= _CACHE_BYTES else self._decode
+        self._kept = cache(self._decode) if decoded_bytes <= _CACHE_BYTES else None
 
     def examples(self, step: int) -> list[Example]:
         return self._order[step]
@@ -80,9 +86,15 @@ class TrainingBatches:
         examples = self.examples(step)
         canvas = framing.canvas_for(examples[0].image.width, examples[0].image.height)
         batch = Batch.blank(len(examples), canvas, self._capacity, self._proposals)
+        # Where images must be decoded, they are mixed with their batch-mates, at no further cost.
+        pool = (
+            _Pool(self._examples, self._kept)
+            if self._kept
+            else _Pool(examples, cache(self._decode))
+        )
         for row in self._rows:
             rng = np.random.default_rng([self._seed, _AUGMENT_STREAM, step, row])
-            drawn = self._drawn(examples[row], framing, canvas, step < self._mixed_steps, rng)
+            drawn = self._drawn(examples[row], pool, framing, canvas, step < self._mixed_steps, rng)
             batch.images[row], batch.windows[row] = drawn.pixels, drawn.window
             filled = row, slice(len(drawn.boxes))
             batch.boxes[filled], batch.labels[filled] = drawn.boxes, drawn.labels
@@ -104,6 +116,7 @@ class TrainingBatches:
     def _drawn(
         self,
         first: Example,
+        pool: _Pool,
         framing: Framing,
         canvas: Canvas,
         mixes: bool,
@@ -112,14 +125,14 @@ class TrainingBatches:
         augmentation, room = self._augmentation, self._capacity - _rows_needed(first)
 
         def draw(example: Example) -> Draw:
-            return partial(augmentation.apply, example, self._pixels(example), framing, rng)
+            return partial(augmentation.apply, example, pool.pixels(example), framing, rng)
 
         def partners(chance: float, count: int) -> list[Example]:
             """None if their objects would not fit the batch, so that no label is dropped."""
             nonlocal room
             if not (mixes and chance and rng.random() < chance):
                 return []
-            drawn = [self._examples[i] for i in rng.integers(len(self._examples), size=count)]
+            drawn = [pool.examples[i] for i in rng.integers(len(pool.examples), size=count)]
             if (needed := sum(map(_rows_needed, drawn))) > room:
                 return []
             room -= needed

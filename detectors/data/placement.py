@@ -12,6 +12,7 @@ from detectors.structures import Canvas
 Boxes = Float[np.ndarray, "m 4"]
 
 GREY = 128
+_MOSTLY_HIDDEN = 0.4
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,9 @@ class Placement:
 
     def visible_part(self, pixels: Pixels) -> Pixels:
         """What the canvas shows of `pixels`, which hold the whole image at any resolution."""
+        x1, y1, x2, y2 = self.window.astype(int).tolist()
+        if 0 < (x2 - x1) * (y2 - y1) < _MOSTLY_HIDDEN * self.size[0] * self.size[1]:
+            return self._warped(pixels, x1, y1, x2 - x1, y2 - y1)
         resized = cv2.resize(pixels, self.size, interpolation=cv2.INTER_LINEAR)
         resized = cv2.flip(resized, 1) if self.flipped else resized
         (x, y), (width, height) = self.corner, self.canvas
@@ -50,6 +54,15 @@ class Placement:
         """The inverse of `to_canvas`, clipped to the image."""
         boxes = self._mirror((boxes - self.corner * 2) / self._scales)
         return np.clip(boxes, 0, self.original * 2).astype(np.float32)
+
+    def _warped(self, pixels: Pixels, x: int, y: int, width: int, height: int) -> Pixels:
+        """Only this part of the canvas. Pixel for pixel, a warp is slower than a resize."""
+        steps = np.divide(pixels.shape[1::-1], self.size)
+        firsts = (np.subtract((x, y), self.corner) + 0.5) * steps - 0.5
+        if self.flipped:
+            steps[0], firsts[0] = -steps[0], pixels.shape[1] - 1 - firsts[0]
+        matrix, flags = np.c_[np.diag(steps), firsts], cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        return cv2.warpAffine(pixels, matrix, (width, height), None, flags, cv2.BORDER_REPLICATE)
 
     @property
     def _scales(self) -> np.ndarray:
