@@ -21,7 +21,7 @@ def test_every_row_builds_and_differs_from_the_others(name):
         if row.experiment and not row.unavailable:
             config = row.config({})
             assert forward_flops(check_config(config)) > 1e9
-            seen.add(str((config.to_dict(), row.test, getattr(row, "proposer", None))))
+            seen.add(str((config.to_dict(), row.test, row.proposer, row.trains_on_proposer)))
     assert len(seen) == sum(not (row.priors or row.unavailable) for row in table.rows)
 
 

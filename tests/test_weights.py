@@ -146,7 +146,8 @@ def test_timm_weights_give_the_reference_output(tmp_path, depth):
     x = rng.random((1, 64, 64, 3), np.float32)
     expected = jax.jit(lambda x: reference_resnet(depth, x, tensors, rng))(x)
     save_file(tensors, tmp_path / "model.safetensors")
-    loaded = unflatten_dict(timm.read_backbone(tmp_path / "model.safetensors", TINY))
+    detector = YoloV3(2, backbone=f"resnet{depth}", width=1 / 16)
+    loaded = unflatten_dict(timm.read_backbone(tmp_path / "model.safetensors", detector))
     variables = {collection: modules["backbone"] for collection, modules in loaded.items()}
     assert_trees_close(jax.jit(ResNet(depth, width=1 / 16).apply)(variables, x)[-1], expected, 1e-4)
 
