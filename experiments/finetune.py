@@ -14,20 +14,21 @@ def get_config() -> ConfigDict:
     config = yolov3_config()
     config.model.update(backbone="resnet18", head_width=0.25, anchors="data")
     config.model.update(box_loss="ciou", several_anchors=True)
-    config.loss.update(box=3.0, iou_objectness=1.0, ignore_iou=1.0)
+    # Clustered anchors crowd round the commonest size. A wider ratio gives its objects most of them.
+    config.loss.update(anchor_ratio=2.0, box=5.0, classes=2.0, iou_objectness=1.0, ignore_iou=1.0)
     # A reference, so that --config.model.backbone=resnet50 brings its own weights.
     config.init.backbone = "timm/" + config.model.get_oneway_ref("backbone") + ".a1_in1k"
     config.init.frozen = ("backbone/stem", "backbone/stage1")
 
-    config.data.image_size = 320
+    config.data.update(image_size=320, resize="stretch")
     config.data.augment.update(scale=(0.7, 1.3), aspect=0.1, shift=0.1, min_visible=0.25)
-    config.data.augment.update(hue=0.02, saturation=1.4, value=1.4)
+    config.data.augment.update(hue=0.02, saturation=1.4, value=1.4, mosaic=0.5, unmixed_end=0.15)
 
-    config.train.update(batch_size=8, ema=0.998, evaluations=5)
-    config.optimizer.update(learning_rate=1e-3, weight_decay=0.05, warmup_steps=50)
+    config.train.update(batch_size=4, fewest_images=3600, ema=0.998, evaluations=3)
+    config.optimizer.update(learning_rate=3e-3, weight_decay=0.05, warmup_steps=50)
     return config
 
 
 def get_sweep() -> dict[str, str]:
     """What `launch.py sweep` tries unless it is given a --space."""
-    return {"optimizer.learning_rate": "2e-4:5e-3:log", "optimizer.weight_decay": "1e-3:0.3:log"}
+    return {"optimizer.learning_rate": "5e-4:1e-2:log", "optimizer.weight_decay": "1e-3:0.3:log"}

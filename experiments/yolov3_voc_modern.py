@@ -14,7 +14,8 @@ from detectors.config import load_config
 def get_config() -> ConfigDict:
     config, recipe = load_config("yolov3_voc"), load_config("finetune")
     config.model.update(box_loss="ciou", several_anchors=True)
-    config.loss.update(recipe.loss.to_dict() | {"label_smoothing": 0.02})
+    config.loss.update(recipe.loss.to_dict())
+    config.loss.update(anchor_ratio=4.0, label_smoothing=0.02)  # the paper's anchors lie far apart
 
     config.data.augment.update(scale=(0.5, 1.5), aspect=0.1, hue=0.02, min_visible=0.2)
     config.data.augment.update(mosaic=1.0, mixup=0.15, unmixed_end=0.05)
