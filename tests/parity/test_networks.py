@@ -132,7 +132,8 @@ def test_layers_that_no_official_detector_has(original, assert_equal, tmp_path):
     [
         ("fast_yolo_voc", "--config.model.batch_norm=true"),
         ("yolov2_voc", "--config.model.backbone=tiny", "--config.model.anchors=data"),
-        ("quickstart",),
+        # At a sixteenth, its first layer has one channel, and it may find nothing.
+        ("quickstart", "--config.model.width=0.125"),
     ],
     ids=lambda fields: fields[0],
 )
@@ -150,7 +151,10 @@ def test_an_exported_run_gives_our_detections(
         },
     }
     overrides = [f"--config.{key}={value}" for key, value in settings.items()]
-    assert run("--config", *fields, *overrides, "--data", shapes, "--workdir", "run")[0] == 0
+    assert (
+        run("--config", fields[0], *overrides, *fields[1:], "--data", shapes, "--workdir", "run")[0]
+        == 0
+    )
     assert run("export", "--model", "run", "--out", "a.weights")[0] == 0
     model = detectors.load(tmp_path / "run")
     image = np.array(Image.open(shapes / "images" / "train0000.jpg").resize(SMALL_SQUARE))

@@ -75,7 +75,7 @@ def test_detections_and_losses(
     batch.boxes[..., :2] = rng.uniform(0, 100, (2, 4, 2))
     batch.boxes[..., 2:] = batch.boxes[..., :2] + rng.uniform(12, 120, (2, 4, 2))
     batch.labels[:], batch.valid[:] = rng.integers(4, size=(2, 4)), [[1, 1, 1, 1], [1, 1, 0, 0]]
-    expected = theirs(case, **batch._asdict())
+    expected = theirs(case, **{key: x for key, x in batch._asdict().items() if x is not None})
     weights = {key[8:]: x for key, x in expected.items() if key.startswith("weights/")}
     save_file(weights, tmp_path / "model.safetensors")
     model = detectors.load(tmp_path / "model.safetensors")
