@@ -7,13 +7,14 @@ Axes: n images, h and w rows and columns, s the kernel's side, c and k input and
 """
 
 import math
-from functools import partial, reduce
+from functools import partial
 from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from detectors.ops.depthwise import depthwise_conv
 from detectors.ops.windows import Padding, wants_cpu_path, window_taps
 from detectors.ops.winograd import transformed_kernel, winograd_conv
 
@@ -123,8 +124,7 @@ def _conv(x: Array, kernel: Array, geometry: _Geometry, algorithm: Algorithm) ->
             kernels = transformed_kernel(kernel, int(algorithm[-1]))
             return winograd_conv(x, kernels, geometry.padding)
         case "depthwise":
-            taps = window_taps(x, len(kernel), geometry.stride, geometry.padding)
-            return reduce(jnp.add, map(jnp.multiply, taps, kernel.reshape(len(taps), -1)))
+            return depthwise_conv(x, kernel, geometry.stride, geometry.padding)
     raise ValueError(f"unknown algorithm {algorithm!r}")
 
 

@@ -31,10 +31,11 @@ def window_taps(
 ) -> list[Float[Array, "n h_out w_out c"]]:
     """For each position in a square window, row by row, its value in every window."""
     reach = (size - 1) * dilation + 1
+    x = _padded(x, reach, stride, padding, fill)
     return [
         tap
-        for row in _taps_along(x, 1, reach, stride, padding[0], fill)[::dilation]
-        for tap in _taps_along(row, 2, reach, stride, padding[1], fill)[::dilation]
+        for row in _taps_along(x, 1, reach, stride)[::dilation]
+        for tap in _taps_along(row, 2, reach, stride)[::dilation]
     ]
 
 
@@ -42,21 +43,25 @@ def stacked_taps(
     x: Float[Array, "n h w c"], size: int, stride: int, padding: Padding
 ) -> Float[Array, "positions n h_out w_out c"]:
     """`window_taps` as one array, in two short stacks: XLA fuses those, and not a long one."""
-    columns = jnp.stack(_taps_along(x, 2, size, stride, padding[1], 0.0))
-    taps = jnp.stack(_taps_along(columns, 2, size, stride, padding[0], 0.0))
+    columns = jnp.stack(_taps_along(_padded(x, size, stride, padding, 0.0), 2, size, stride))
+    taps = jnp.stack(_taps_along(columns, 2, size, stride))
     return taps.reshape(size**2, *taps.shape[2:])
 
 
-def _taps_along(
-    x: Array, axis: int, size: int, stride: int, padding: tuple[int, int], fill: float
-) -> list[Array]:
+def _padded(x: Array, size: int, stride: int, padding: Padding, fill: float) -> Array:
+    """To whole strides that just hold every window."""
+    widths = [(0, 0, 0)] * x.ndim
+    for axis, pad in enumerate(padding, start=1):
+        blocks = output_size(x.shape[axis], size, stride, pad) + (size - 1) // stride
+        widths[axis] = (pad[0], blocks * stride - x.shape[axis] - pad[0], 0)
+    return jax.lax.pad(x, jnp.asarray(fill, x.dtype), widths)
+
+
+def _taps_along(x: Array, axis: int, size: int, stride: int) -> list[Array]:
     # The stride becomes an axis first, so that no slice is strided: the gradient of a strided
     # slice is an interior pad, which is slow on a CPU.
-    count = output_size(x.shape[axis], size, stride, padding)
-    blocks = count + (size - 1) // stride
-    widths = [(0, 0, 0)] * x.ndim
-    widths[axis] = (padding[0], blocks * stride - x.shape[axis] - padding[0], 0)
-    x = jax.lax.pad(x, jnp.asarray(fill, x.dtype), widths)
+    blocks = x.shape[axis] // stride
+    count = blocks - (size - 1) // stride
     x = x.reshape(*x.shape[:axis], blocks, stride, *x.shape[axis + 1 :])
     phases = jnp.unstack(x, axis=axis + 1)
     return [
