@@ -30,6 +30,10 @@ def assert_same_with_gradients(ours, reference, *inputs):
         ("matmul", (2, 8, 9, 4), 3, 2, 1),
         ("matmul_gradients", (1, 12, 10, 3), 7, 2, 3),
         ("matmul", (1, 9, 11, 2), 2, 3, 0),
+        ("pairs", (2, 7, 10, 3), 3, 1, 1),
+        ("pairs", (1, 5, 4, 1), 3, 1, 0),
+        (None, (1, 6, 9, 3), 3, 1, 1),
+        ("winograd3", (2, 13, 7, 8), 3, 1, 1),
         ("winograd2", (2, 13, 6, 8), 3, 1, 1),
         ("winograd4", (3, 13, 10, 8), 3, 1, 1),
         ("winograd4", (1, 1, 1, 8), 3, 1, 1),
@@ -54,7 +58,7 @@ def test_values_and_gradients_equal_xla(algorithm, shape, size, stride, padding)
 
 @pytest.mark.parametrize(
     ("size", "stride", "groups", "dilation"),
-    [(3, 1, 4, 1), (5, 2, 4, 1), (3, 1, 2, 2), (3, 1, 1, 3)],
+    [(3, 1, 4, 1), (3, 2, 4, 1), (5, 2, 4, 1), (3, 1, 2, 2), (3, 1, 1, 3)],
 )
 def test_groups_and_dilation_equal_a_dense_kernel_with_gaps(size, stride, groups, dilation):
     rng = np.random.default_rng(0)

@@ -19,7 +19,7 @@ from detectors.ops.windows import Padding, wants_cpu_path, window_taps
 from detectors.ops.winograd import transformed_kernel, winograd_conv
 
 Algorithm = Literal[
-    "xla", "matmul", "matmul_gradients", "winograd2", "winograd3", "winograd4", "depthwise"
+    "xla", "matmul", "matmul_gradients", "pairs", "winograd2", "winograd3", "winograd4", "depthwise"
 ]
 
 _TILES_PER_READ = 20  # reading a kernel from memory takes as long as using it on this many tiles
@@ -106,6 +106,8 @@ def _candidates(x: Array, kernel: Array, geometry: _Geometry) -> list[Algorithm]
     # Large tiles quadruple the kernel, which pays only while the activations outweigh it.
     winograd: list[Algorithm] = ["winograd4", "winograd3", "winograd2"]
     winograd = winograd if pixels >= 2 * channels else winograd[::-1]
+    if channels < 4 and (width + sum(geometry.padding[1])) % 2 == 0:
+        return ["pairs", *direct, *winograd]
     # The transforms cost memory traffic, which few channels or few pixels do not repay.
     return winograd + direct if channels >= 4 and pixels >= 128 else direct + winograd
 
@@ -120,6 +122,8 @@ def _conv(x: Array, kernel: Array, geometry: _Geometry, algorithm: Algorithm) ->
             return _matmul(x, kernel, geometry)
         case "matmul_gradients":
             return _xla_with_matmul_gradients(x, kernel, geometry)
+        case "pairs":
+            return _matmul_on_pairs(x, kernel, geometry.padding)
         case "winograd2" | "winograd3" | "winograd4":
             kernels = transformed_kernel(kernel, int(algorithm[-1]))
             return winograd_conv(x, kernels, geometry.padding)
@@ -146,6 +150,18 @@ def _matmul(x: Array, kernel: Array, geometry: _Geometry) -> Array:
     depth = patches.shape[-1]
     y = patches.reshape(-1, depth) @ kernel.reshape(depth, -1)
     return y.reshape(*patches.shape[:3], -1)
+
+
+def _matmul_on_pairs(x: Array, kernel: Array, padding: Padding) -> Array:
+    """A 3x3 kernel on two pixels at once, since RGB alone is too narrow to fill a vector."""
+    x = jnp.pad(x, ((0, 0), *padding, (0, 0)))
+    n, height, width, channels = x.shape
+    pairs = x.reshape(n, height, width // 2, 2 * channels)
+    rows = [pairs[:, row : row + height - 2] for row in range(3)]
+    patches = jnp.concatenate([part for row in rows for part in (row[:, :, :-1], row[:, :, 1:])], 3)
+    shifted = [jnp.pad(kernel, ((0, 0), gap, (0, 0), (0, 0))) for gap in ((0, 1), (1, 0))]
+    y = patches.reshape(-1, 12 * channels) @ jnp.concatenate(shifted, 3).reshape(12 * channels, -1)
+    return y.reshape(n, height - 2, width - 2, -1)
 
 
 _xla_with_matmul_gradients = jax.custom_vjp(_xla, nondiff_argnums=(2,))
