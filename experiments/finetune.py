@@ -14,7 +14,7 @@ def get_config() -> ConfigDict:
     config = yolov3_config()
     config.model.update(backbone="resnet18", head_width=0.25, anchors="data")
     config.model.update(box_loss="ciou", several_anchors=True)
-    # Clustered anchors crowd round the commonest size. A wider ratio gives its objects most of them.
+    # Clustered anchors crowd round the commonest size. At a ratio of 4, it takes most of them.
     config.loss.update(anchor_ratio=2.0, box=5.0, classes=2.0, iou_objectness=1.0, ignore_iou=1.0)
     # A reference, so that --config.model.backbone=resnet50 brings its own weights.
     config.init.backbone = "timm/" + config.model.get_oneway_ref("backbone") + ".a1_in1k"

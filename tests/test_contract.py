@@ -9,6 +9,7 @@ from detectors import metrics
 from detectors.config import load_config
 from detectors.data.formats import read_dataset
 from detectors.data.framing import Framing
+from detectors.engine import network
 from detectors.engine.devices import Layout
 from detectors.engine.optimizer import Hyper, Optimizer
 from detectors.engine.step import TrainState, compiled_step
@@ -71,8 +72,6 @@ class Subject:
         self.step = compiled_step(self.detector, self.optimizer, self.layout)
         if count := self.detector.proposal_counts[0]:
             self.batch = self.batch._replace(proposals=proposals_for(self.batch, count))
-        fixed = self.batch.windows, self.batch.proposals, 0.01, 0.45, 20
-        self.detect = jax.jit(lambda v, x: self.detector.apply(v, x, *fixed, method="detect_among"))
 
     def train(self, batch, steps=1, variables=None, **hyper):
         state = TrainState.create(variables or self.variables, (), self.optimizer, ema=False)
@@ -166,9 +165,12 @@ def test_extreme_boxes_and_outputs_keep_gradients_finite(subject):
         assert all_finite(subject.train(subject.batch._replace(boxes=boxes), variables=variables))
 
 
-def test_learns_a_few_images(subject):
+def test_learns_a_few_images(subject, monkeypatch):
     state, _ = subject.train(subject.batch, STEPS)
-    found = jax.device_get(subject.detect(state.weights(), subject.batch.images))
+    monkeypatch.setattr(network, "_FEWEST_WEIGHTS", 0)  # predict as a full-size network does
+    detect = network.Network(subject.detector, state.weights(), 20).detect
+    fixed = subject.batch.windows, subject.batch.proposals, 0.01, 0.45
+    found = jax.device_get(detect(subject.batch.images, *fixed))
     predictions = [
         Prediction(*row[:3], subject.classes).select(row[3]) for row in zip(*found[:4], strict=True)
     ]
@@ -181,7 +183,7 @@ def test_learns_a_few_images(subject):
     # And an image's result does not depend on its batch-mates.
     images = subject.batch.images.copy()
     images[1:] = 255
-    again = subject.detect(state.weights(), images)
+    again = detect(images, *fixed)
     assert_trees_close([x[0] for x in again[:4]], [x[0] for x in found[:4]], 1e-5)
 
 

@@ -6,6 +6,7 @@ import pytest
 from safetensors.numpy import save_file
 
 from detectors import load_config
+from detectors.engine import network
 from detectors.engine.predictor import Predictor
 from detectors.errors import UserError
 from detectors.models.detector import build_detector
@@ -14,7 +15,7 @@ from detectors.models.rcnn.styles import STYLES
 from detectors.models.ssd import Ssd
 from detectors.structures import Canvas
 from detectors.weights import timm
-from tests.helpers import seeded_variables
+from tests.helpers import assert_trees_close, seeded_variables
 
 
 def built(experiment, classes):
@@ -82,6 +83,19 @@ def test_c4_proposals_stay_in_the_image_and_their_number_can_change():
     assert 0 < found.proposals[..., 2].min() <= found.proposals[..., 2].max() <= 100
     images[:, :, 100:] = 0
     np.testing.assert_equal(*jax.device_get((found, detect(images))))
+
+
+@pytest.mark.parametrize("fpn", [False, True])
+def test_kernels_transformed_beforehand_give_the_same_detections(fpn, monkeypatch):
+    fields = {"backbone": "resnet18", "width": 1 / 16, "head_width": 1 / 16, "pooling": "align"}
+    fields |= {"fpn": fpn, "anchor_scales": (8, 16, 24, 32, 48), "test_proposals": 7}
+    detector = FasterRcnn(2, canvas=Canvas(256, 256), **fields)
+    variables = jax.tree.map(lambda x: x / 2, seeded_variables(detector))
+    images = np.random.default_rng(0).integers(0, 256, (1, 256, 256, 3), np.uint8)
+    inputs = images, np.float32([[0, 0, 256, 256]]), None, 0, 0.5
+    plain = network.Network(detector, variables, 5).detect(*inputs)
+    monkeypatch.setattr(network, "_FEWEST_WEIGHTS", 0)
+    assert_trees_close(network.Network(detector, variables, 5).detect(*inputs)[:2], plain[:2], 1e-4)
 
 
 def test_an_rpn_that_finds_nothing_is_a_concern():

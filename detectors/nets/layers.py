@@ -111,9 +111,9 @@ class ConvBlock(Weighted):
         shape = (self.size, self.size, x.shape[-1] // self.groups, self.features)
         kernel = self.param("kernel", self.kernel_init, shape)
         if tile := fixed_kernel_tile(x, kernel, self.stride, self.padding, self.dilation):
-            if self.has_variable(WINOGRAD, str(tile)):
+            kernels: Array | None = self.get_variable(WINOGRAD, str(tile))
+            if kernels is not None:
                 pad = 1 if self.padding is None else self.padding
-                kernels: Array = self.get_variable(WINOGRAD, str(tile))
                 return self.finish(winograd_conv(x, kernels, ((pad, pad), (pad, pad))))
             if self.is_mutable_collection(WINOGRAD) and not self.is_initializing():
                 self.put_variable(WINOGRAD, str(tile), None)
