@@ -122,7 +122,7 @@ def test_dense_kernels_have_a_rate_of_their_own():
 @pytest.mark.parametrize("name", ["sgd", "adamw"])
 def test_updates_equal_optax(name):
     config = load_config("finetune")
-    config.optimizer.warmup_steps = 0
+    config.optimizer.update(learning_rate=1e-3, weight_decay=0.05, warmup_steps=0)
     hyper, ours = Hyper.of(config, 5), Optimizer(name, "cosine")
     schedule, kernels = optax.cosine_decay_schedule(1e-3, 5, 0.01), {"kernel": True, "bias": False}
     reference = {
