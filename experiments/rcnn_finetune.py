@@ -7,6 +7,7 @@ For study: finetune.py does far better in less time. docs/figures.md has times a
 
 from ml_collections import ConfigDict
 
+from detectors.config import load_config
 from detectors.models.fast_rcnn import rcnn_config
 
 
@@ -16,10 +17,8 @@ def get_config() -> ConfigDict:
     config.init.backbone = "timm/resnet18.a1_in1k"
     config.model.update(crop_side=112, roi_samples=8, train_proposals=300, test_proposals=300)
     config.init.frozen = ("backbone/stem", "backbone/stage1", "backbone/*/norm")
-    config.train.fewest_images = 800
 
-    config.data.update(image_size=320, resize="letterbox", proposals="selective_search:300")
-    config.data.augment.update(scale=(0.8, 1.2), saturation=1.4, value=1.4, min_visible=0.25)
-    config.train.update(batch_size=4, usual_epochs=5.0, ema=0.99, evaluations=1)
-    config.optimizer.update(learning_rate=3e-4, weight_decay=0.05, warmup_steps=20)
+    recipe = load_config("fast_rcnn_finetune")
+    config.data, config.train, config.optimizer = recipe.data, recipe.train, recipe.optimizer
+    config.train.fewest_images = 800
     return config

@@ -7,6 +7,7 @@ For study: finetune.py does far better in less time. docs/figures.md has times a
 
 from ml_collections import ConfigDict
 
+from detectors.config import load_config
 from detectors.models.fast_rcnn import sppnet_config
 
 
@@ -17,10 +18,7 @@ def get_config() -> ConfigDict:
     config.model.update(head_width=1 / 8, roi_samples=64, train_proposals=1000, test_proposals=500)
     config.loss.background_iou = 0.0
     config.init.frozen = ("backbone",)
-    config.train.fewest_images = 1600
 
-    config.data.update(image_size=320, resize="letterbox", proposals="selective_search:300")
-    config.data.augment.update(scale=(0.8, 1.2), saturation=1.4, value=1.4, min_visible=0.25)
-    config.train.update(batch_size=4, usual_epochs=5.0, ema=0.99, evaluations=1)
-    config.optimizer.update(learning_rate=3e-4, weight_decay=0.05, warmup_steps=20)
+    recipe = load_config("fast_rcnn_finetune")
+    config.data, config.train, config.optimizer = recipe.data, recipe.train, recipe.optimizer
     return config
