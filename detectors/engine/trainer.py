@@ -19,6 +19,7 @@ from detectors.data.augment import Augmentation
 from detectors.data.check import checked
 from detectors.data.images import default_workers
 from detectors.data.pipeline import TrainingBatches
+from detectors.data.records import Dataset
 from detectors.data.shapes import write_shapes
 from detectors.engine import devices, hosts
 from detectors.engine.evaluation import Evaluation, evaluate
@@ -55,7 +56,8 @@ def run_training(config: ConfigDict, path: Path, on_score: OnScore | None = None
                 hosts.led(lambda: write_shapes(path / "shapes", config.data.seed))
             )
         # All are planned first, so that none is refused hours in.
-        stages = [(stage, *_planned(stage)) for stage in stages_of(config, path)]
+        datasets: dict[str, Dataset] = {}
+        stages = [(stage, *_planned(stage, datasets)) for stage in stages_of(config, path)]
         for stage, plan, finished in stages:
             is_last = stage.folder == path
             if stage.name:
@@ -68,12 +70,15 @@ def run_training(config: ConfigDict, path: Path, on_score: OnScore | None = None
     return evaluation
 
 
-def _planned(stage: Stage) -> tuple[Plan, bool]:
-    """With whether it has finished."""
+def _planned(stage: Stage, datasets: dict[str, Dataset]) -> tuple[Plan, bool]:
+    """With whether it has finished. Stages on the same data share one reading in `datasets`."""
     progress, plans = hosts.led(Workdir(stage.folder).progress), []
 
     def plan_here() -> str:
-        plans.append(plan_run(stage.config, open_data(stage.config), progress))
+        data = stage.config.data
+        if (key := repr((data.path, data.names, data.classes))) not in datasets:
+            datasets[key] = open_data(stage.config)
+        plans.append(plan_run(stage.config, datasets[key], progress))
         return plans[0].digest
 
     if len(set(hosts.gathered(plan_here))) > 1:
