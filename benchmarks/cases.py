@@ -155,9 +155,9 @@ class Work:
     answer: object = None  # must be equal on all sides
 
 
-def serve(prepare: Callable[[Case], Work]) -> None:
+def serve(prepare: Callable[[Case], Work], tended: bool = False) -> None:
     """Reports the start-up, then answers each line of input with one timing."""
-    keep_freed_memory(bounded=False)  # nothing is given back, on either side
+    keep_freed_memory(tended)  # ours is the command line's; a peer's heap never shrinks
     start = time.perf_counter()
     work = prepare(CASES[sys.argv[1]])
     if work.answer is None:  # or else it has run already

@@ -29,7 +29,7 @@ from detectors.data import pipeline
 from detectors.data.augment import Augmentation
 from detectors.data.formats import read_dataset
 from detectors.data.framing import Framing
-from detectors.engine.devices import Layout, compute_dtype, describe_devices
+from detectors.engine.devices import Layout, compute_dtype, describe_devices, steps_ahead
 from detectors.engine.network import Network
 from detectors.engine.optimizer import Hyper, Optimizer
 from detectors.engine.step import TrainState, compiled_step
@@ -143,7 +143,7 @@ def _network(case: NetworkCase) -> Callable[[], object]:
     def train() -> object:
         nonlocal state
         state, log = step(state, layout.shard(batch), hyper)
-        return log
+        return log if steps_ahead() else jax.device_get(log)
 
     return train
 
@@ -153,4 +153,4 @@ def _dotted(path: jax.tree_util.KeyPath) -> str:
 
 
 if __name__ == "__main__":
-    serve(prepare)
+    serve(prepare, tended=True)

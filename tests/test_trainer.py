@@ -143,7 +143,9 @@ def test_length_in_epochs(shapes, tmp_path):
     )
 
 
-def test_a_loss_that_is_not_finite_stops_the_run(shapes, tmp_path, monkeypatch):
+@pytest.mark.parametrize("ahead", [0, 2])
+def test_a_loss_that_is_not_finite_stops_the_run(shapes, tmp_path, monkeypatch, ahead):
+    monkeypatch.setattr("detectors.engine.devices.steps_ahead", lambda: ahead)
     before_step(monkeypatch, 5, lambda batch: batch.boxes.fill(np.nan))
     with pytest.raises(UserError, match=r"box loss is nan at step 5, on train\d+\.jpg, "):
         detectors.train(small_config(shapes), tmp_path)

@@ -33,6 +33,17 @@ def describe_devices() -> str:
     return f"{jax.device_count()} x {jax.devices()[0].device_kind}"
 
 
+def compiler_options() -> dict[str, Any]:
+    """XLA's loops on a CPU would leave the upper half of AVX-512's vectors idle."""
+    return {"xla_cpu_prefer_vector_width": 512} if jax.default_backend() == "cpu" else {}
+
+
+def steps_ahead() -> int:
+    """The host reads a step's log only once this many more are queued on the device."""
+    # On a CPU, a queued step takes scratch memory of its own before the running one frees any.
+    return 0 if jax.default_backend() == "cpu" else 2
+
+
 def images_that_fit(canvas: Canvas, dtype: DTypeLike) -> int:
     """Images per device and pass. A CPU gains nothing from more than the fewest."""
     memory = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 0)

@@ -11,7 +11,7 @@ import optax
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array
 
-from detectors.engine.devices import Layout
+from detectors.engine.devices import Layout, compiler_options
 from detectors.engine.optimizer import Hyper, Optimizer, Tree
 from detectors.errors import UserError
 from detectors.models.detector import Detector, Mean, Variables
@@ -92,7 +92,12 @@ def compiled_step(detector: Detector, optimizer: Optimizer, layout: Layout) -> S
         log = StepLog(terms, diagnostics, rate, norm)
         return TrainState(state.step + 1, trained, state.frozen, average, moments), log
 
-    return jax.jit(train_step, donate_argnums=0, out_shardings=layout.replicated)
+    return jax.jit(
+        train_step,
+        donate_argnums=0,
+        out_shardings=layout.replicated,
+        compiler_options=compiler_options(),
+    )
 
 
 def _gradients(

@@ -35,7 +35,6 @@ from detectors.engine.step import StepLog, TrainState, compiled_step
 from detectors.engine.workdir import Workdir
 from detectors.errors import UserError, summarised
 
-_STEPS_AHEAD = 2  # the host reads a step's log only once this many more are queued on the device
 _BATCHES_DRAWN = 3
 
 OnScore = Callable[[float, float], None]  # takes the share of the run done, and the monitored score
@@ -175,7 +174,7 @@ class _Run:
                 self.unread.append((self.step, jax.copy_to_host_async(hosts.local(log))))
                 if self.step <= _BATCHES_DRAWN:
                     journal.add_batch(self.step, batch, self.layout.own_rows)
-                self._read_logs(journal, leave=_STEPS_AHEAD)
+                self._read_logs(journal, leave=devices.steps_ahead())
 
                 overdue, signal = self._agreed_pause(signals)
                 if self._is_scored(self.step) or overdue or signal:
