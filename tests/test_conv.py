@@ -28,10 +28,14 @@ def assert_same_with_gradients(ours, reference, *inputs):
         ("matmul", (2, 7, 5, 3), 1, 1, 0),
         ("matmul", (1, 8, 7, 3), 1, 2, 0),
         ("matmul", (2, 8, 9, 4), 3, 2, 1),
-        ("matmul_gradients", (1, 12, 10, 3), 7, 2, 3),
+        ("direct", (1, 12, 10, 3), 7, 2, 3),
         ("matmul", (1, 9, 11, 2), 2, 3, 0),
-        ("pairs", (2, 7, 10, 3), 3, 1, 1),
-        ("pairs", (1, 5, 4, 1), 3, 1, 0),
+        ("direct", (2, 7, 10, 3), 3, 1, 1),
+        ("direct", (1, 5, 4, 1), 3, 1, 0),
+        ("direct", (2, 6, 8, 3), 3, 1, 1),
+        ("direct", (2, 9, 7, 8), 3, 2, 1),
+        ("direct", (1, 12, 6, 8), 5, 1, 2),
+        ("direct", (1, 2, 3, 8), 3, 2, 1),
         (None, (1, 6, 9, 3), 3, 1, 1),
         ("winograd3", (2, 13, 7, 8), 3, 1, 1),
         ("winograd2", (2, 13, 6, 8), 3, 1, 1),
@@ -81,11 +85,16 @@ def test_groups_and_dilation_equal_a_dense_kernel_with_gaps(size, stride, groups
     )
 
 
-def test_works_under_vmap():
+@pytest.mark.parametrize(
+    ("algorithm", "channels"), [("winograd4", 4), ("direct", 4), ("direct", 3)]
+)
+def test_works_under_vmap(algorithm, channels):
     rng = np.random.default_rng(0)
-    x, kernel = (rng.standard_normal(s, np.float32) for s in ((3, 1, 6, 6, 4), (3, 3, 4, 2)))
+    x, kernel = (
+        rng.standard_normal(s, np.float32) for s in ((3, 1, 6, 6, channels), (3, 3, channels, 2))
+    )
     ours, reference = (
-        jax.vmap(partial(ops.conv, algorithm=name), (0, None)) for name in ("winograd4", "xla")
+        jax.vmap(partial(ops.conv, algorithm=name), (0, None)) for name in (algorithm, "xla")
     )
     assert_same_with_gradients(ours, reference, x, kernel)
 
@@ -111,6 +120,17 @@ def test_max_pool_equals_xla(size, stride, pad):
         nn.max_pool, window_shape=(size, size), strides=(stride, stride), padding=(pad, pad)
     )
     assert_same_with_gradients(partial(ops.max_pool, size=size, stride=stride), reference, x)
+
+
+def test_of_equal_values_the_first_gets_the_pools_gradient():
+    gradient = jax.grad(lambda x: ops.max_pool(x, 2, 2).sum())(jnp.ones((1, 2, 2, 1)))
+    assert gradient.ravel().tolist() == [1, 0, 0, 0]
+
+
+def test_a_pool_does_not_hide_nan():
+    x = jnp.arange(4.0).at[1].set(jnp.nan).reshape(1, 2, 2, 1)
+    assert jnp.isnan(ops.max_pool(x, 2, 2)).all()
+    assert jnp.isnan(jax.vjp(lambda x: ops.max_pool(x, 2, 2), x)[0]).all()
 
 
 def test_upsample_repeats_pixels():

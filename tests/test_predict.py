@@ -63,7 +63,7 @@ def test_labels_read_back_as_a_dataset_and_are_not_overwritten(
 
 def test_a_stream_reads_only_a_little_ahead_and_compiles_once(finished_run):
     taken, model = [], detectors.load(finished_run).adjusted(max_detections=7)
-    before = network._detect._cache_size()
+    before = network._compiled_detect()._cache_size()
 
     def images():
         for number in range(100):
@@ -71,7 +71,7 @@ def test_a_stream_reads_only_a_little_ahead_and_compiles_once(finished_run):
             yield np.zeros((20 + number, 150 - number, 3), np.uint8)
 
     assert max(len(taken) - done for done, _ in enumerate(model.stream(images()))) < 64
-    assert network._detect._cache_size() == before + 1
+    assert network._compiled_detect()._cache_size() == before + 1
 
 
 def test_a_prediction_prints_and_draws(finished_run, shapes):

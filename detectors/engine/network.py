@@ -1,6 +1,6 @@
 """A detector with fixed weights on this host's devices."""
 
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -8,12 +8,14 @@ import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from detectors.engine.devices import compiler_options
 from detectors.models.detector import Detector, Variables
 from detectors.nets.layers import WINOGRAD
-from detectors.ops.winograd import transformed_kernel
+from detectors.ops.winograd import Parts, transformed_kernel
 from detectors.structures import Detections
 
 _FEWEST_WEIGHTS = 2**20  # in 3x3 kernels, for their transforms to repay tracing the network again
+_NARROW_PRODUCT = 256  # for one image, XLA leaves up to this many features to one core
 
 
 class Network:
@@ -23,7 +25,7 @@ class Network:
         self._static = detector, max_detections
         self._variables = jax.device_put(variables, _sharding())
         self._kernels = flatten_dict(self._variables["params"])
-        self._transformed: dict[tuple[str, ...], jax.Array] = {}
+        self._transformed: dict[tuple[str, ...], Parts] = {}
         self._by_shape: dict[tuple[int, ...], Variables] = {}
 
     def detect(
@@ -34,7 +36,7 @@ class Network:
         inputs = *batch, np.float32(min_score), np.float32(nms_iou)
         if images.shape not in self._by_shape:
             self._by_shape[images.shape] = self._variables | self._winograd_kernels(inputs)
-        return _detect(*self._static, self._by_shape[images.shape], *inputs)
+        return _compiled_detect()(*self._static, self._by_shape[images.shape], *inputs)
 
     def _winograd_kernels(self, inputs: tuple[Any, ...]) -> Variables:
         weights = sum(x.size for x in self._kernels.values() if x.shape[:2] == (3, 3))
@@ -43,11 +45,17 @@ class Network:
         wanted = flatten_dict(_wanted_kernels.eval_shape(*self._static, self._variables, *inputs))
         for *layer, tile in wanted.keys() - self._transformed.keys():
             kernel = self._kernels[*layer, "kernel"]
-            self._transformed[*layer, tile] = transformed_kernel(kernel, int(tile))
+            parts = 2 if kernel.shape[-1] <= _NARROW_PRODUCT else 1
+            self._transformed[*layer, tile] = transformed_kernel(kernel, int(tile), parts)
         return {WINOGRAD: unflatten_dict({path: self._transformed[path] for path in wanted})}
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@cache
+def _compiled_detect() -> Any:
+    """Made on first use, since its options start the backend."""
+    return jax.jit(_detect, static_argnums=(0, 1), compiler_options=compiler_options())
+
+
 def _detect(detector: Detector, max_detections: int, variables: Variables, *inputs: Any) -> Any:
     return detector.apply(variables, *inputs, max_detections, method="detect_among")
 

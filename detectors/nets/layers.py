@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 from detectors import ops
 from detectors.ops.convolution import fixed_kernel_tile
 from detectors.ops.windows import window_taps
-from detectors.ops.winograd import winograd_conv
+from detectors.ops.winograd import Parts, winograd_conv
 
 Map = Float[Array, "n h w c"]
 
@@ -111,7 +111,7 @@ class ConvBlock(Weighted):
         shape = (self.size, self.size, x.shape[-1] // self.groups, self.features)
         kernel = self.param("kernel", self.kernel_init, shape)
         if tile := fixed_kernel_tile(x, kernel, self.stride, self.padding, self.dilation):
-            kernels: Array | None = self.get_variable(WINOGRAD, str(tile))
+            kernels: Parts | None = self.get_variable(WINOGRAD, str(tile))
             if kernels is not None:
                 pad = 1 if self.padding is None else self.padding
                 return self.finish(winograd_conv(x, kernels, ((pad, pad), (pad, pad))))

@@ -15,12 +15,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from detectors.ops.depthwise import depthwise_conv
-from detectors.ops.windows import Padding, wants_cpu_path, window_taps
+from detectors.ops.direct import COLOURS, direct_conv, image_kernel_gradient
+from detectors.ops.windows import Padding, padded_for, taps_along, wants_cpu_path
 from detectors.ops.winograd import transformed_kernel, winograd_conv
 
-Algorithm = Literal[
-    "xla", "matmul", "matmul_gradients", "pairs", "winograd2", "winograd3", "winograd4", "depthwise"
-]
+Algorithm = Literal["xla", "matmul", "direct", "winograd2", "winograd3", "winograd4", "depthwise"]
 
 _TILES_PER_READ = 20  # reading a kernel from memory takes as long as using it on this many tiles
 
@@ -44,7 +43,8 @@ def conv(
 
     A kernel with a fraction of the input's channels makes that many groups. `padding` zeros go on
     every side, by default half the kernel's reach, rounded down. That is the rule of Darknet and
-    PyTorch; XLA's "SAME" differs from it at stride 2.
+    PyTorch; XLA's "SAME" differs from it at stride 2. For forward-mode derivatives on a CPU,
+    pass `algorithm="xla"`.
     """
     geometry = _geometry(x, kernel, stride, padding, dilation)
     if algorithm is None and _is_one_window(x, kernel, geometry):
@@ -98,18 +98,16 @@ def _candidates(x: Array, kernel: Array, geometry: _Geometry) -> list[Algorithm]
     if geometry.groups > 1:
         return ["depthwise", "xla"] if geometry.groups == channels == kernel.shape[-1] else ["xla"]
     # Patches of large maps are costly, so they are built only where gradients need them.
-    direct: list[Algorithm] = ["matmul", "matmul_gradients"]
+    plain: list[Algorithm] = ["matmul", "direct"]
     costly = size > 3 or (size > 1 and channels <= 128 and pixels >= 4096)
-    direct = [*(direct[::-1] if costly else direct), "xla"]
+    plain = [*(plain[::-1] if costly else plain), "xla"]
     if (size, geometry.stride) != (3, 1):
-        return direct
+        return plain
     # Large tiles quadruple the kernel, which pays only while the activations outweigh it.
     winograd: list[Algorithm] = ["winograd4", "winograd3", "winograd2"]
     winograd = winograd if pixels >= 2 * channels else winograd[::-1]
-    if channels < 4 and (width + sum(geometry.padding[1])) % 2 == 0:
-        return ["pairs", *direct, *winograd]
     # The transforms cost memory traffic, which few channels or few pixels do not repay.
-    return winograd + direct if channels >= 4 and pixels >= 128 else direct + winograd
+    return winograd + plain if channels > COLOURS and pixels >= 128 else plain + winograd
 
 
 # Under jit, a network's many layers of one shape are traced and differentiated once.
@@ -120,10 +118,8 @@ def _conv(x: Array, kernel: Array, geometry: _Geometry, algorithm: Algorithm) ->
             return _xla(x, kernel, geometry)
         case "matmul":
             return _matmul(x, kernel, geometry)
-        case "matmul_gradients":
-            return _xla_with_matmul_gradients(x, kernel, geometry)
-        case "pairs":
-            return _matmul_on_pairs(x, kernel, geometry.padding)
+        case "direct":
+            return _direct_with_gradients(x, kernel, geometry)
         case "winograd2" | "winograd3" | "winograd4":
             kernels = transformed_kernel(kernel, int(algorithm[-1]))
             return winograd_conv(x, kernels, geometry.padding)
@@ -145,27 +141,32 @@ def _xla(x: Array, kernel: Array, geometry: _Geometry) -> Array:
 
 
 def _matmul(x: Array, kernel: Array, geometry: _Geometry) -> Array:
-    taps = window_taps(x, len(kernel), geometry.stride, geometry.padding, 0, geometry.dilation)
-    patches = jnp.concatenate(taps, axis=-1)
+    size, (stride, padding, dilation, _) = len(kernel), geometry
+    patches = padded_for(x, (size - 1) * dilation + 1, stride, padding)
+    for axis in (2, 1):  # in two short stacks, which XLA fuses
+        taps = taps_along(patches, axis, (size - 1) * dilation + 1, stride)[::dilation]
+        patches = jax.lax.collapse(jnp.stack(taps, axis=3), 3)
     depth = patches.shape[-1]
     y = patches.reshape(-1, depth) @ kernel.reshape(depth, -1)
     return y.reshape(*patches.shape[:3], -1)
 
 
-def _matmul_on_pairs(x: Array, kernel: Array, padding: Padding) -> Array:
-    """A 3x3 kernel on two pixels at once, since RGB alone is too narrow to fill a vector."""
-    x = jnp.pad(x, ((0, 0), *padding, (0, 0)))
-    n, height, width, channels = x.shape
-    pairs = x.reshape(n, height, width // 2, 2 * channels)
-    rows = [pairs[:, row : row + height - 2] for row in range(3)]
-    patches = jnp.concatenate([part for row in rows for part in (row[:, :, :-1], row[:, :, 1:])], 3)
-    shifted = [jnp.pad(kernel, ((0, 0), gap, (0, 0), (0, 0))) for gap in ((0, 1), (1, 0))]
-    y = patches.reshape(-1, 12 * channels) @ jnp.concatenate(shifted, 3).reshape(12 * channels, -1)
-    return y.reshape(n, height - 2, width - 2, -1)
+def _direct(x: Array, kernel: Array, geometry: _Geometry) -> Array:
+    return direct_conv(x, kernel, geometry.stride, geometry.padding)
 
 
-_xla_with_matmul_gradients = jax.custom_vjp(_xla, nondiff_argnums=(2,))
-_xla_with_matmul_gradients.defvjp(
-    lambda x, kernel, geometry: jax.vjp(partial(_matmul, geometry=geometry), x, kernel),
-    lambda _, backward, gradient: backward(gradient),
-)
+def _direct_gradients(
+    geometry: _Geometry, inputs: tuple[Array, Array], gradient: Array
+) -> tuple[Array, Array]:
+    x, kernel = inputs
+    x += 0 * gradient[0, 0, 0, 0]  # or XLA builds the patches at the start, and holds them
+    of_x, of_kernel = jax.vjp(partial(_matmul, geometry=geometry), x, kernel)[1](gradient)
+    if x.shape[-1] <= COLOURS:
+        of_kernel = image_kernel_gradient(
+            x, gradient, len(kernel), geometry.stride, geometry.padding
+        )
+    return of_x, of_kernel
+
+
+_direct_with_gradients = jax.custom_vjp(_direct, nondiff_argnums=(2,))
+_direct_with_gradients.defvjp(lambda *args: (_direct(*args), args[:2]), _direct_gradients)

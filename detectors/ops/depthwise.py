@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from detectors.ops.windows import Padding, window_taps
+from detectors.ops.windows import Padding, padded_for, taps_along, window_taps
 
 
 def _multiply_add(
@@ -23,12 +23,14 @@ def _gradients(
     stride: int, padding: Padding, inputs: tuple[Array, Array], gradient: Array
 ) -> tuple[Array, Array]:
     x, kernel = inputs
-    size, padded = len(kernel), jnp.pad(x, ((0, 0), *padding, (0, 0)))
+    size, padded = len(kernel), padded_for(x, len(kernel), stride, padding)
 
     # Row by row, the sums stay in the cache. Autodiff would copy the whole map for every tap.
     def add_row(row: Array, sums: list[Array]) -> list[Array]:
         strip = jax.lax.dynamic_slice_in_dim(padded, row * stride, size, axis=1)
-        taps = window_taps(strip, size, stride, ((0, 0), (0, 0)))
+        taps = [
+            tap for line in jnp.split(strip, size, 1) for tap in taps_along(line, 2, size, stride)
+        ]
         weights = jax.lax.dynamic_slice_in_dim(gradient, row, 1, axis=1)
         return [total + tap * weights for total, tap in zip(sums, taps, strict=True)]
 

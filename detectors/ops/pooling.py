@@ -26,11 +26,22 @@ def max_pool(
     )
 
 
-@partial(jax.jit, static_argnums=(1, 2, 3))
+@partial(jax.custom_jvp, nondiff_argnums=(1, 2, 3))
 def _max_of_taps(x: Array, size: int, stride: int, pad: tuple[int, int]) -> Array:
-    # The gradient of reduce_window is a scalar loop on a CPU.
-    taps = window_taps(x, size, stride, (pad, pad), fill=-jnp.inf)
-    return reduce(lambda best, tap: jnp.where((tap > best) | jnp.isnan(tap), tap, best), taps)
+    return reduce(jnp.maximum, window_taps(x, size, stride, (pad, pad), fill=-jnp.inf))
+
+
+@_max_of_taps.defjvp
+def _follow_winners(
+    size: int, stride: int, pad: tuple[int, int], inputs: tuple[Array], tangents: tuple[Array]
+) -> tuple[Array, Array]:
+    """Keeps only each winner's index, as a byte. XLA's own gradient is a scalar loop on a CPU."""
+    best, *others = window_taps(inputs[0], size, stride, (pad, pad), fill=-jnp.inf)
+    winners = jnp.zeros(best.shape, jnp.int8)
+    for index, tap in enumerate(others, start=1):
+        winners, best = jnp.where(tap > best, index, winners), jnp.maximum(best, tap)
+    taps = window_taps(tangents[0], size, stride, (pad, pad))
+    return best, reduce(jnp.add, (jnp.where(winners == i, tap, 0) for i, tap in enumerate(taps)))
 
 
 def upsample(x: Float[Array, "n h w c"], factor: int = 2) -> Float[Array, "n h_out w_out c"]:

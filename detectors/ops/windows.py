@@ -31,11 +31,11 @@ def window_taps(
 ) -> list[Float[Array, "n h_out w_out c"]]:
     """For each position in a square window, row by row, its value in every window."""
     reach = (size - 1) * dilation + 1
-    x = _padded(x, reach, stride, padding, fill)
+    x = padded_for(x, reach, stride, padding, fill)
     return [
         tap
-        for row in _taps_along(x, 1, reach, stride)[::dilation]
-        for tap in _taps_along(row, 2, reach, stride)[::dilation]
+        for row in taps_along(x, 1, reach, stride)[::dilation]
+        for tap in taps_along(row, 2, reach, stride)[::dilation]
     ]
 
 
@@ -43,12 +43,12 @@ def stacked_taps(
     x: Float[Array, "n h w c"], size: int, stride: int, padding: Padding
 ) -> Float[Array, "positions n h_out w_out c"]:
     """`window_taps` as one array, in two short stacks: XLA fuses those, and not a long one."""
-    columns = jnp.stack(_taps_along(_padded(x, size, stride, padding, 0.0), 2, size, stride))
-    taps = jnp.stack(_taps_along(columns, 2, size, stride))
+    columns = jnp.stack(taps_along(padded_for(x, size, stride, padding), 2, size, stride))
+    taps = jnp.stack(taps_along(columns, 2, size, stride))
     return taps.reshape(size**2, *taps.shape[2:])
 
 
-def _padded(x: Array, size: int, stride: int, padding: Padding, fill: float) -> Array:
+def padded_for(x: Array, size: int, stride: int, padding: Padding, fill: float = 0.0) -> Array:
     """To whole strides that just hold every window."""
     widths = [(0, 0, 0)] * x.ndim
     for axis, pad in enumerate(padding, start=1):
@@ -57,7 +57,8 @@ def _padded(x: Array, size: int, stride: int, padding: Padding, fill: float) -> 
     return jax.lax.pad(x, jnp.asarray(fill, x.dtype), widths)
 
 
-def _taps_along(x: Array, axis: int, size: int, stride: int) -> list[Array]:
+def taps_along(x: Array, axis: int, size: int, stride: int) -> list[Array]:
+    """`window_taps` for one axis of a map from `padded_for`."""
     # The stride becomes an axis first, so that no slice is strided: the gradient of a strided
     # slice is an interior pad, which is slow on a CPU.
     blocks = x.shape[axis] // stride

@@ -7,7 +7,7 @@ Axes: n images, h and w rows and columns, c and k input and output channels, p p
 """
 
 import math
-from functools import cache, partial
+from functools import cache, partial, reduce
 
 import jax
 import jax.numpy as jnp
@@ -16,21 +16,24 @@ from jaxtyping import Array, Float
 
 from detectors.ops.windows import Padding, output_size, stacked_taps
 
+Parts = list[Float[Array, "p c k"]]  # each has some of the positions
+
 # Interpolation points. Small ones, in reciprocal pairs, keep float32 rounding low.
 _POINTS = (0.0, 1.0, -1.0, 0.5, -2.0)
 
 
-@partial(jax.jit, static_argnums=1)
-def transformed_kernel(kernel: Float[Array, "3 3 c k"], tile: int) -> Float[Array, "p c k"]:
-    """`tile` is the side of an output tile: 2, 3 or 4."""
-    return _transform("kernel", tile, kernel.reshape(9, *kernel.shape[2:]))
+@partial(jax.jit, static_argnums=(1, 2))
+def transformed_kernel(kernel: Float[Array, "3 3 c k"], tile: int, parts: int = 1) -> Parts:
+    """`tile` is the side of an output tile: 2, 3 or 4. XLA can run `parts` side by side."""
+    taps = kernel.reshape(9, *kernel.shape[2:])
+    return [_transform(rows, taps) for rows in np.array_split(_matrix("kernel", tile), parts)]
 
 
 @partial(jax.jit, static_argnums=2)
 def winograd_conv(
-    x: Float[Array, "n h w c"], kernels: Float[Array, "p c k"], padding: Padding
+    x: Float[Array, "n h w c"], kernels: Parts, padding: Padding
 ) -> Float[Array, "n h_out w_out k"]:
-    tile = math.isqrt(len(kernels)) - 2
+    tile = math.isqrt(sum(map(len, kernels))) - 2
     n, height, width, channels = x.shape
     (top, bottom), (left, right) = padding
     rows, columns = output_size(height, 3, 1, padding[0]), output_size(width, 3, 1, padding[1])
@@ -38,8 +41,16 @@ def winograd_conv(
     patches = stacked_taps(x, tile + 2, tile, whole_tiles)
     positions, _, tile_rows, tile_columns, _ = patches.shape
 
-    inputs = _transform("input", tile, patches.reshape(positions, -1, channels))
-    outputs = _transform("output", tile, inputs @ kernels)
+    patches = patches.reshape(positions, -1, channels)
+    before = np.array_split(_matrix("input", tile), len(kernels))
+    after = np.array_split(_matrix("output", tile), len(kernels), axis=1)
+    outputs = reduce(
+        jnp.add,
+        (
+            _transform(last, _transform(first, patches) @ part)
+            for first, part, last in zip(before, kernels, after, strict=True)
+        ),
+    )
     return _join_tiles(
         tile, rows, columns, outputs.reshape(tile**2, n, tile_rows, tile_columns, -1)
     )
@@ -61,19 +72,15 @@ def _matrix(role: str, tile: int) -> np.ndarray:
     return np.kron(one_axis, one_axis).astype(np.float32)
 
 
-def _mix_positions(matrix: np.ndarray, x: Array) -> Array:
+@partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _transform(matrix: np.ndarray, x: Float[Array, "p ..."]) -> Float[Array, "p_out ..."]:
     return (jnp.asarray(matrix) @ x.reshape(len(x), -1)).reshape(-1, *x.shape[1:])
-
-
-@partial(jax.custom_vjp, nondiff_argnums=(0, 1))
-def _transform(role: str, tile: int, x: Float[Array, "p ..."]) -> Float[Array, "p_out ..."]:
-    return _mix_positions(_matrix(role, tile), x)
 
 
 # Autodiff would contract the matrix's first axis, which XLA hands to a slower routine.
 _transform.defvjp(
-    lambda role, tile, x: (_transform(role, tile, x), None),
-    lambda role, tile, _, gradient: (_mix_positions(_matrix(role, tile).T, gradient),),
+    lambda matrix, x: (_transform(matrix, x), None),
+    lambda matrix, _, gradient: (_transform(matrix.T, gradient),),
 )
 
 
