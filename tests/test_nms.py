@@ -48,6 +48,14 @@ def test_lists_too_long_to_sweep_are_exact_too(monkeypatch):
     assert survivors(boxes, scores, 50, 0.45, classes, valid) == expected
 
 
+@pytest.mark.parametrize("objects", [2, 40])
+def test_lists_ranked_by_blocks_are_exact_with_ties(objects):
+    boxes, scores, classes, valid = clustered(np.random.default_rng(0), 33_001, objects)
+    scores, valid = scores.round(2), valid & (np.arange(len(valid)) % 11 == 0)
+    expected = naive_nms(boxes, scores, 20, 0.2, classes, valid)
+    assert survivors(boxes, scores, 20, 0.2, classes, valid) == expected
+
+
 def test_multiclass_is_nms_over_all_pairs():
     rng = np.random.default_rng(0)
     boxes, scores = clustered(rng, 200, 8)[0], np.float32(rng.random((200, 3)))

@@ -18,7 +18,7 @@ from jaxtyping import Array, Bool, Float, Int
 from detectors.ops.boxes import iou, pairwise
 from detectors.ops.portable import replaceable
 
-_TILE = 128
+_TILE, _BLOCK = 128, 64
 _CHUNK_PER_OUTPUT = 2
 # Up to this many pairs, testing all that wait against the kept boxes is cheaper than ranking them.
 _SWEEP_PAIRS = 2**21
@@ -100,7 +100,7 @@ def _suppress(
 
     def settle_chunk(state: tuple[_Kept, Array, Array]) -> tuple[_Kept, Array, Array]:
         kept, waiting, _ = state
-        ranks, order = jax.lax.top_k(waiting, chunk)
+        ranks, order = _best(waiting, chunk)
         available = jnp.sum(ranks > -jnp.inf)
 
         def settle_tile(state: tuple[_Kept, Array]) -> tuple[_Kept, Array]:
@@ -121,7 +121,7 @@ def _suppress(
         return kept, waiting, more
 
     def sweep(kept: _Kept, waiting: Array) -> Array:
-        clear = _clear_of(kept, candidates(jnp.arange(len(scores))), threshold)
+        clear = _clear_of(kept, candidates(jnp.arange(len(waiting))), threshold)
         return jnp.where(clear, waiting, -jnp.inf)
 
     def candidates(indices: Array) -> _Candidates:
@@ -132,14 +132,23 @@ def _suppress(
             _Candidates(indices, corners, classes.astype(jnp.int32))
         )
 
-    ranks = jnp.pad(
-        _ranks(scores, valid), (0, max(chunk - len(scores), 0)), constant_values=-jnp.inf
-    )
+    missing = max(chunk - len(scores), -len(scores) % _BLOCK)
+    ranks = jnp.pad(_ranks(scores, valid), (0, missing), constant_values=-jnp.inf)
     empty = _Kept(jnp.int32(0), _Candidates(slots, jnp.zeros((4, max_outputs), jnp.float32), slots))
     kept, _, _ = jax.lax.while_loop(
         lambda state: state[2], settle_chunk, (empty, ranks, jnp.bool(True))
     )
     return kept.slots.indices, jnp.arange(max_outputs) < kept.size
+
+
+def _best(ranks: Array, count: int) -> tuple[Array, Array]:
+    """`top_k`, which in a long list looks only at the `count` blocks with the highest maxima."""
+    if len(ranks) < 4 * _BLOCK * count:
+        return jax.lax.top_k(ranks, count)
+    blocks = ranks.reshape(-1, _BLOCK)
+    chosen = jnp.sort(jax.lax.top_k(blocks.max(axis=1), count)[1])  # in order, for the ties
+    best, places = jax.lax.top_k(blocks[chosen].ravel(), count)
+    return best, chosen[places // _BLOCK] * _BLOCK + places % _BLOCK
 
 
 def _ranks(scores: Array, valid: Array | None) -> Array:
