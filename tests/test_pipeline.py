@@ -2,6 +2,7 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 from PIL import Image
@@ -97,6 +98,36 @@ def test_colour_jitter_stays_in_its_range():
     assert 79 <= colours[:, 0].min() < 90
     assert 165 < colours[:, 0].max() <= 181
     assert {-1, 1} <= set(np.sign(colours[:, 1].astype(int) - colours[:, 2]))
+
+
+def test_recolouring_equals_tables_for_hue_saturation_and_value():
+    pixels = np.random.default_rng(0).integers(0, 256, (9, 37, 3), np.uint8)
+    hsv = cv2.cvtColor(pixels, cv2.COLOR_RGB2HSV).astype(float)
+    for seed in range(60):
+        draws = np.random.default_rng(seed)
+        turn, gains = round(180 * draws.uniform(-0.5, 0.5)), draws.uniform(1, (1.5, 2.0))
+        gains **= np.where(draws.random(2) < 0.5, 1, -1)
+        changed = np.dstack(
+            [(hsv[..., 0] + turn) % 180, (hsv[..., 1:] * gains).round().clip(0, 255)]
+        )
+        actual = replace(PLAIN, hue=0.5, saturation=1.5, value=2.0).distort(
+            pixels, np.random.default_rng(seed)
+        )
+        expected = cv2.cvtColor(changed.astype(np.uint8), cv2.COLOR_HSV2RGB)
+        np.testing.assert_allclose(actual, expected, atol=2)
+
+
+def test_the_visible_part_is_a_crop_of_the_whole_resized_image():
+    rng = np.random.default_rng(0)
+    pixels = rng.integers(0, 256, (31, 47, 3), np.uint8)
+    for number in range(200):
+        size, (x, y) = tuple(rng.integers(1, 99, 2).tolist()), rng.integers(-60, 40, 2).tolist()
+        placement = Placement(Canvas(32, 24), (47, 31), size, (x, y), flipped=number % 2 == 0)
+        whole = cv2.resize(pixels, size)[:, :: -1 if placement.flipped else 1]
+        wide = np.full((300, 300, 3), GREY, np.uint8)
+        wide[60 + y : 60 + y + size[1], 60 + x : 60 + x + size[0]] = whole
+        actual = placement.on_canvas(placement.visible_part(pixels))
+        np.testing.assert_allclose(actual, wide[60:84, 60:92], atol=2)
 
 
 def test_a_batch_depends_on_seed_and_step_alone(shapes):

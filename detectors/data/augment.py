@@ -1,5 +1,6 @@
 """Random placement on the canvas, in the manner of Darknet's `load_data_detection` and of SSD."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -51,12 +52,13 @@ class Augmentation(Photometric):
         pixels: Pixels,
         framing: Framing,
         rng: np.random.Generator,
-        canvas: Canvas | None = None,
+        onto: Pixels | None = None,
     ) -> Augmented:
-        """The image has its scale from `framing`, even on another `canvas`."""
+        """The image has its scale from `framing`, even when it is drawn `onto` another canvas."""
         view, size = self._view(example, rng), (example.image.width, example.image.height)
-        placement = self._place(size, view, framing, canvas or framing.canvas_for(*size), rng)
-        pixels = placement.on_canvas(self.distort(placement.visible_part(pixels), rng))
+        canvas = framing.canvas_for(*size) if onto is None else Canvas(*onto.shape[1::-1])
+        placement = self._place(size, view, framing, canvas, rng)
+        pixels = placement.on_canvas(self.distort(placement.visible_part(pixels), rng), onto)
         boxes = placement.to_canvas(example.boxes)
         clipped = boxes.clip(0, placement.canvas * 2)
         kept = areas(clipped) > self.min_visible * areas(boxes)
@@ -73,7 +75,7 @@ class Augmentation(Photometric):
     def _view(self, example: Example, rng: np.random.Generator) -> np.ndarray:
         """The box, in the image's pixels, that takes the place of the whole image."""
         size = np.array([example.image.width, example.image.height], float)
-        view = np.concatenate([[0, 0], size])
+        view = np.array([0, 0, *size])
         if self.zoom_out > 1 and rng.random() < 0.5:
             wider = size * rng.uniform(1, self.zoom_out)
             corner = rng.uniform(size - wider, 0)
@@ -88,21 +90,25 @@ class Augmentation(Photometric):
         canvas: Canvas,
         rng: np.random.Generator,
     ) -> Placement:
-        extent = view[2:] - view[:2]
-        distorted = rng.uniform(1 - self.aspect, 1 + self.aspect, 2) * extent
+        x1, y1, x2, y2 = view.tolist()
+        extent = x2 - x1, y2 - y1
+        distorted = [rng.uniform(1 - self.aspect, 1 + self.aspect) * side for side in extent]
         # Fitting a distorted image to a stretched canvas would undo the distortion.
-        fitted = extent if framing.resize == "stretch" else distorted
-        size = distorted * framing.scales(*fitted) * rng.uniform(*self.scale)
-        size = np.maximum(size.round(), 1)
-        slack = np.minimum(canvas - size, 0 if framing.resize == "short_side" else np.inf)
-        reach = np.abs(slack) / 2 + self.shift * np.array(canvas)
-        corner = slack / 2 + rng.uniform(-1, 1, 2) * reach
-        flipped, scales = rng.random() < self.flip, size / extent
-        corner -= scales * (original[0] - view[2] if flipped else view[0], view[1])
-        width, height = (max(round(side), 1) for side in scales * original)
-        return Placement(
-            canvas, original, (width, height), (round(corner[0]), round(corner[1])), flipped
-        )
+        fits = framing.scales(*(extent if framing.resize == "stretch" else distorted))
+        zoom, shifts = rng.uniform(*self.scale), (rng.uniform(-1, 1), rng.uniform(-1, 1))
+        flipped = rng.random() < self.flip
+        starts = original[0] - x2 if flipped else x1, y1
+
+        def along(axis: int) -> tuple[int, int]:
+            """The whole image's length and start."""
+            length = max(round(distorted[axis] * fits[axis] * zoom), 1)
+            slack = min(canvas[axis] - length, 0 if framing.resize == "short_side" else math.inf)
+            start = slack / 2 + shifts[axis] * (abs(slack) / 2 + self.shift * canvas[axis])
+            scale = length / extent[axis]
+            return max(round(scale * original[axis]), 1), round(start - scale * starts[axis])
+
+        (width, x), (height, y) = along(0), along(1)
+        return Placement(canvas, original, (width, height), (x, y), flipped)
 
 
 def _crop(view: np.ndarray, objects: Boxes, rng: np.random.Generator) -> np.ndarray:

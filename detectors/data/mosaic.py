@@ -6,31 +6,30 @@ import cv2
 import numpy as np
 
 from detectors.data.augment import Augmented
-from detectors.structures import Canvas
+from detectors.data.images import Pixels
 
-Draw = Callable[[Canvas], Augmented]  # one image, on a canvas of that size
+Draw = Callable[[Pixels], Augmented]  # one image, onto those pixels
 
 
-def mosaic(draws: Sequence[Draw], canvas: Canvas, rng: np.random.Generator) -> Augmented:
+def mosaic(draws: Sequence[Draw], onto: Pixels, rng: np.random.Generator) -> Augmented:
     """The four meet at a point in the middle half of the canvas."""
-    x, y = np.maximum(rng.uniform(0.25, 0.75, 2) * canvas, 1).astype(int).tolist()
-    width, height = canvas
+    height, width, _ = onto.shape
+    x, y = (max(int(rng.uniform(0.25, 0.75) * side), 1) for side in (width, height))
     quarters = (0, 0, x, y), (x, 0, width, y), (0, y, x, height), (x, y, width, height)
-    pixels, parts = np.empty((height, width, 3), np.uint8), []
+    parts = []
     for draw, (x1, y1, x2, y2) in zip(
         draws, (quarters[i] for i in rng.permutation(4)), strict=True
     ):
-        part, corner = draw(Canvas(x2 - x1, y2 - y1)), np.array([x1, y1, x1, y1], np.float32)
-        pixels[y1:y2, x1:x2] = part.pixels
+        part, corner = draw(onto[y1:y2, x1:x2]), np.array([x1, y1, x1, y1], np.float32)
         parts.append(part._replace(boxes=part.boxes + corner, proposals=part.proposals + corner))
-    return _joined(pixels, parts, rng)
+    return _joined(onto, parts, rng)
 
 
 def mixup(first: Augmented, second: Augmented, rng: np.random.Generator) -> Augmented:
-    """Nearly even shares, so that the objects of both count in full."""
+    """Nearly even shares, so that the objects of both count in full. Draws onto the first."""
     share = rng.beta(16, 16)
-    pixels = cv2.addWeighted(first.pixels, share, second.pixels, 1 - share, 0)
-    return _joined(pixels, [first, second], rng)
+    first.pixels[:] = cv2.addWeighted(first.pixels, share, second.pixels, 1 - share, 0)
+    return _joined(first.pixels, [first, second], rng)
 
 
 def _joined(pixels: np.ndarray, parts: Sequence[Augmented], rng: np.random.Generator) -> Augmented:

@@ -8,6 +8,7 @@ import numpy as np
 from detectors.data.images import Pixels
 
 _LEVELS = np.arange(256)
+_HUES = 180  # steps of OpenCV's 8-bit hue in a turn
 _CHANCE = 0.5  # of each change other than Darknet's hue, saturation and value
 
 
@@ -50,12 +51,16 @@ class Photometric:
         return pixels
 
     def _recolour(self, pixels: Pixels, rng: np.random.Generator) -> Pixels:
-        # OpenCV's 8-bit hue goes round in 180 steps.
-        hues = (_LEVELS + round(180 * rng.uniform(-self.hue, self.hue))) % 180
-        gains = rng.uniform(1, (self.saturation, self.value)) ** rng.choice((-1, 1), 2)
-        table = _levels(np.column_stack([hues, _LEVELS[:, None] * gains]))
-        hsv = cv2.LUT(cv2.cvtColor(pixels, cv2.COLOR_RGB2HSV), table[None])
-        return cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB)
+        turn = round(_HUES * rng.uniform(-self.hue, self.hue)) % _HUES
+        gains = [rng.uniform(1, most) for most in (self.saturation, self.value)]
+        gains = [gain if rng.random() < 0.5 else 1 / gain for gain in gains]
+        # Arithmetic takes a third of the time of a table for three channels.
+        hsv = cv2.transform(cv2.cvtColor(pixels, cv2.COLOR_RGB2HSV), np.diag([1, *gains]))
+        if turn:
+            back = np.frombuffer(bytes((_HUES - turn, 0, 0)) * hsv.shape[1], np.uint8)
+            # Modulo: where subtracting underflows, the sum is the smaller of the two.
+            hsv = np.minimum(hsv - back.reshape(-1, 3), cv2.add(hsv, np.array([turn, 0.0, 0, 0])))
+        return cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB, hsv)
 
 
 def _levels(values: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from functools import cache, partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import grain
 import numpy as np
@@ -15,7 +15,7 @@ from detectors.data.framing import Framing
 from detectors.data.images import Pixels
 from detectors.data.mosaic import Draw, mixup, mosaic
 from detectors.data.records import Example
-from detectors.structures import Batch, Canvas
+from detectors.structures import Batch
 
 STEPS_PER_CANVAS = 10
 _CACHE_BYTES = 2**30  # datasets that decode to less are decoded only once
@@ -94,8 +94,9 @@ class TrainingBatches:
         )
         for row in self._rows:
             rng = np.random.default_rng([self._seed, _AUGMENT_STREAM, step, row])
-            drawn = self._drawn(examples[row], pool, framing, canvas, step < self._mixed_steps, rng)
-            batch.images[row], batch.windows[row] = drawn.pixels, drawn.window
+            onto, mixes = cast(Pixels, batch.images[row]), step < self._mixed_steps
+            drawn = self._drawn(examples[row], pool, framing, onto, mixes, rng)
+            batch.windows[row] = drawn.window
             filled = row, slice(len(drawn.boxes))
             batch.boxes[filled], batch.labels[filled] = drawn.boxes, drawn.labels
             batch.valid[filled], batch.crowd[filled] = ~drawn.crowd, drawn.crowd
@@ -118,7 +119,7 @@ class TrainingBatches:
         first: Example,
         pool: _Pool,
         framing: Framing,
-        canvas: Canvas,
+        onto: Pixels,
         mixes: bool,
         rng: np.random.Generator,
     ) -> Augmented:
@@ -139,11 +140,9 @@ class TrainingBatches:
             return drawn
 
         others = partners(augmentation.mosaic, 3)
-        drawn = (
-            mosaic([*map(draw, (first, *others))], canvas, rng) if others else draw(first)(canvas)
-        )
+        drawn = mosaic([*map(draw, (first, *others))], onto, rng) if others else draw(first)(onto)
         for other in partners(augmentation.mixup, 1):
-            drawn = mixup(drawn, draw(other)(canvas), rng)
+            drawn = mixup(drawn, draw(other)(np.empty_like(onto)), rng)
         return drawn
 
     def _scale(self, example: Example) -> float:

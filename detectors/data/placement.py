@@ -12,7 +12,8 @@ from detectors.structures import Canvas
 Boxes = Float[np.ndarray, "m 4"]
 
 GREY = 128
-_MOSTLY_HIDDEN = 0.4
+# Below this visible share, warping that part beats resizing the whole. Intel's warp is the faster.
+_WARPED_SHARE = 1.0 if cv2.ipp.useIPP() else 0.4
 
 
 @dataclass(frozen=True)
@@ -28,22 +29,23 @@ class Placement:
     @property
     def window(self) -> np.ndarray:
         """The part of the canvas that the image fills."""
-        corners = np.array([*self.corner, *np.add(self.corner, self.size)], np.float32)
-        return corners.clip(0, self.canvas * 2).astype(np.float32)
+        return np.array(self._corners, np.float32)
 
     def visible_part(self, pixels: Pixels) -> Pixels:
         """What the canvas shows of `pixels`, which hold the whole image at any resolution."""
-        x1, y1, x2, y2 = self.window.astype(int).tolist()
-        if 0 < (x2 - x1) * (y2 - y1) < _MOSTLY_HIDDEN * self.size[0] * self.size[1]:
+        x1, y1, x2, y2 = self._corners
+        if 0 < (x2 - x1) * (y2 - y1) < _WARPED_SHARE * self.size[0] * self.size[1]:
             return self._warped(pixels, x1, y1, x2 - x1, y2 - y1)
         resized = cv2.resize(pixels, self.size, interpolation=cv2.INTER_LINEAR)
         resized = cv2.flip(resized, 1) if self.flipped else resized
         (x, y), (width, height) = self.corner, self.canvas
         return resized[max(-y, 0) : max(height - y, 0), max(-x, 0) : max(width - x, 0)]
 
-    def on_canvas(self, visible: Pixels) -> Pixels:
-        canvas = np.full((self.canvas.height, self.canvas.width, 3), GREY, np.uint8)
-        x, y = np.maximum(self.corner, 0)
+    def on_canvas(self, visible: Pixels, onto: Pixels | None = None) -> Pixels:
+        canvas = np.empty((*self.canvas[::-1], 3), np.uint8) if onto is None else onto
+        if visible.shape != canvas.shape:
+            canvas.fill(GREY)
+        x, y = self._corners[:2]
         canvas[y : y + visible.shape[0], x : x + visible.shape[1]] = visible
         return canvas
 
@@ -56,20 +58,32 @@ class Placement:
         return np.clip(boxes, 0, self.original * 2).astype(np.float32)
 
     def _warped(self, pixels: Pixels, x: int, y: int, width: int, height: int) -> Pixels:
-        """Only this part of the canvas. Pixel for pixel, a warp is slower than a resize."""
-        steps = np.divide(pixels.shape[1::-1], self.size)
-        firsts = (np.subtract((x, y), self.corner) + 0.5) * steps - 0.5
+        """Only this part of the canvas."""
+        across, down = pixels.shape[1] / self.size[0], len(pixels) / self.size[1]
+        left = (x - self.corner[0] + 0.5) * across - 0.5
+        top = (y - self.corner[1] + 0.5) * down - 0.5
         if self.flipped:
-            steps[0], firsts[0] = -steps[0], pixels.shape[1] - 1 - firsts[0]
-        matrix, flags = np.c_[np.diag(steps), firsts], cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-        return cv2.warpAffine(pixels, matrix, (width, height), None, flags, cv2.BORDER_REPLICATE)
+            across, left = -across, pixels.shape[1] - 1 - left
+        # A warp waits for each pixel that is not in the CPU's cache; a copy fetches them ahead.
+        ends = (sorted((left, left + across * width)), (top, top + down * height))
+        columns, rows = (slice(max(int(first), 0), int(last) + 2) for first, last in ends)
+        part = pixels[rows, columns].copy()
+        matrix = np.array([[across, 0, left - columns.start], [0, down, top - rows.start]])
+        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        return cv2.warpAffine(part, matrix, (width, height), None, flags, cv2.BORDER_REPLICATE)
+
+    @property
+    def _corners(self) -> list[int]:
+        (x, y), (width, height) = self.corner, self.size
+        corners = zip((x, y, x + width, y + height), self.canvas * 2, strict=True)
+        return [min(max(value, 0), most) for value, most in corners]
 
     @property
     def _scales(self) -> np.ndarray:
-        return np.divide(self.size * 2, self.original * 2)
+        return np.array([self.size[0] / self.original[0], self.size[1] / self.original[1]] * 2)
 
     def _mirror(self, boxes: Boxes) -> Boxes:
         if not self.flipped:
             return boxes
         x1, y1, x2, y2 = boxes.T
-        return np.stack([self.original[0] - x2, y1, self.original[0] - x1, y2], axis=-1)
+        return np.array([self.original[0] - x2, y1, self.original[0] - x1, y2]).T
