@@ -121,7 +121,7 @@ def _network(case: NetworkCase) -> Callable[[], object]:
     )
     variables = jax.tree.map_with_path(
         # Without real statistics, a ResNet's activations would overflow.
-        lambda path, x: x * (0.2 if "conv3.norm.scale" in _dotted(path) else 1),
+        lambda path, x: 0.2 * x if "conv3.norm.scale" in _dotted(path) else x,
         detector.initial_variables(seed=0),
     )
     images, boxes = case.inputs(gpu=jax.default_backend() != "cpu")
