@@ -25,7 +25,7 @@ def keep_freed_memory(tended: bool = True) -> None:
     """
     if platform.libc_ver()[0] != "glibc" or not _STATM.exists():
         return
-    libc = ctypes.CDLL(None)
+    libc = ctypes.CDLL("libc.so.6")  # by name, since a preloaded allocator must get no plugs
     libc.mallopt(_M_ARENA_MAX, 1)  # the arenas of other threads map every large block afresh
     libc.mallopt(_M_MMAP_THRESHOLD, -1)  # read as the largest size there is
     libc.mallopt(_M_TRIM_THRESHOLD, -1)
