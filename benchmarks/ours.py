@@ -124,13 +124,21 @@ def _network(case: NetworkCase) -> Callable[[], object]:
         lambda path, x: 0.2 * x if "conv3.norm.scale" in _dotted(path) else x,
         detector.initial_variables(seed=0),
     )
-    images, boxes = case.inputs(gpu=jax.default_backend() != "cpu")
+    gpu = jax.default_backend() != "cpu"
+    images, boxes = case.inputs(gpu)
     if not case.train:
         network = Network(detector, variables, config.detect.max_detections or 100)
         windows = Batch.blank(len(images), canvas, 0).windows
-        return partial(
-            network.detect, images, windows, None, config.detect.min_score, config.detect.nms_iou
-        )
+        settings = None, config.detect.min_score, config.detect.nms_iou
+        # As `predict` does, a CPU takes the images one by one.
+        parts = 1 if gpu else len(images)
+        batches = list(zip(np.split(images, parts), np.split(np.asarray(windows), parts), strict=True))
+
+        def detect() -> object:
+            queued = [network.queue(*batch, *settings) for batch in batches]
+            return [wait() for wait in queued]
+
+        return detect
 
     batch = Batch.blank(len(images), canvas, boxes.shape[1])
     batch.images[:], batch.boxes[:], batch.valid[:] = images, boxes, True

@@ -44,6 +44,12 @@ def steps_ahead() -> int:
     return 0 if jax.default_backend() == "cpu" else 2
 
 
+def batches_side_by_side() -> int:
+    """In prediction, a CPU's cores work on a second image wherever the first leaves them idle."""
+    # Several devices exchange values, and would deadlock if they took batches in different orders.
+    return 2 if jax.default_backend() == "cpu" and jax.local_device_count() == 1 else 1
+
+
 def images_that_fit(canvas: Canvas, dtype: DTypeLike) -> int:
     """Images per device and pass. A CPU gains nothing from more than the fewest."""
     memory = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 0)

@@ -1,5 +1,8 @@
 """A detector with fixed weights on this host's devices."""
 
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from typing import Any
 
@@ -8,7 +11,7 @@ import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from detectors.engine.devices import compiler_options
+from detectors.engine.devices import batches_side_by_side, compiler_options
 from detectors.models.detector import Detector, Variables
 from detectors.nets.layers import WINOGRAD
 from detectors.ops.winograd import Parts, transformed_kernel
@@ -27,15 +30,25 @@ class Network:
         self._kernels = flatten_dict(self._variables["params"])
         self._transformed: dict[tuple[str, ...], Parts] = {}
         self._by_shape: dict[tuple[int, ...], Variables] = {}
+        self._transforming = threading.Lock()
+        self._threads = ThreadPoolExecutor(batches_side_by_side())
+
+    def queue(self, *inputs: Any) -> Callable[[], Detections]:
+        """Starts `detect`. The result, when called, waits for it and gives NumPy arrays."""
+        if batches_side_by_side() == 1:
+            return partial(jax.device_get, self.detect(*inputs))
+        # JAX runs what one thread asks for in order.
+        return self._threads.submit(lambda: jax.device_get(self.detect(*inputs))).result
 
     def detect(
         self, images: Any, windows: Any, proposals: Any, min_score: float, nms_iou: float
     ) -> Detections:
-        """Queues the work. The devices share the images evenly."""
+        """The devices share the images evenly."""
         batch = jax.device_put((images, windows, proposals), _sharding("image"))
         inputs = *batch, np.float32(min_score), np.float32(nms_iou)
-        if images.shape not in self._by_shape:
-            self._by_shape[images.shape] = self._variables | self._winograd_kernels(inputs)
+        with self._transforming:
+            if images.shape not in self._by_shape:
+                self._by_shape[images.shape] = self._variables | self._winograd_kernels(inputs)
         return _compiled_detect()(*self._static, self._by_shape[images.shape], *inputs)
 
     def _winograd_kernels(self, inputs: tuple[Any, ...]) -> Variables:

@@ -7,7 +7,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import islice
+from itertools import chain, islice
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -23,7 +23,7 @@ from detectors.data.images import ImageFile, Pixels, default_workers, reduce_for
 from detectors.data.placement import Placement
 from detectors.data.sources import Source, opened, pixels_of
 from detectors.engine import hosts, tiles
-from detectors.engine.devices import compute_dtype
+from detectors.engine.devices import batches_side_by_side, compute_dtype
 from detectors.engine.display import Found, FoundList
 from detectors.engine.network import Network
 from detectors.errors import UserError
@@ -34,7 +34,7 @@ from detectors.weights.bundle import USAGE, Bundle
 if TYPE_CHECKING:
     from detectors.engine.workdir import RunRecord, Workdir
 
-# Per device. A CPU is no faster on more than one image.
+# Per device. A CPU is fastest on single images, whose maps stay in its cache.
 _ACCELERATOR_BATCH, _ACCELERATOR_PIXELS = 16, 2**22
 
 
@@ -169,11 +169,12 @@ class Predictor:
         # Images on several canvases are sorted within a larger chunk, to fill their batches.
         chunk = size * (8 if self.resize == "short_side" and size > 1 else 1)
         prepared = mapped_ahead(self._prepare, images, default_workers(), reach=2 * chunk)
-        running: Iterable[Prediction] = ()
+        running: deque[Iterator[Prediction]] = deque()
         while part := list(islice(prepared, chunk)):
-            finished, running = running, self._start(part, size, score)
-            yield from finished
-        yield from running
+            running.append(self._start(part, size, score))
+            if len(running) > batches_side_by_side():
+                yield from running.popleft()
+        yield from chain(*running)
 
     def predict_together(self, images: Sequence[Source], score: float) -> list[Prediction]:
         """Every host of a run calls this, takes its share, and gets all the predictions."""
@@ -222,12 +223,12 @@ class Predictor:
         for own in by_canvas.values():
             for positions in (own[first : first + size] for first in range(0, len(own), size)):
                 padded = [chunk[i] for i in positions + positions[-1:] * (size - len(positions))]
-                batches.append((positions, self._run(padded, score)))
+                batches.append((positions, self._queue(padded, score)))
 
         def results() -> Iterator[Prediction]:
             rows = {
                 position: jax.tree.map(itemgetter(row), detections)
-                for positions, detections in jax.device_get(batches)
+                for positions, detections in ((own, wait()) for own, wait in batches)
                 for row, position in enumerate(positions)
             }
             for position, image in enumerate(chunk):
@@ -239,10 +240,10 @@ class Predictor:
     def _network(self) -> Network:
         return Network(self.detector, self.variables, self.max_detections)
 
-    def _run(self, images: Sequence[Prepared], score: float) -> Detections:
+    def _queue(self, images: Sequence[Prepared], score: float) -> Callable[[], Detections]:
         rows = [(x.pixels, x.placement.window, x.proposals) for x in images]
         pixels, windows, proposals = jax.tree.map(lambda *x: np.stack(x), *rows)
-        return self._network.detect(pixels, windows, proposals, score, self.nms_iou)
+        return self._network.queue(pixels, windows, proposals, score, self.nms_iou)
 
     def _in_own_pixels(self, found: Any, placement: Placement) -> Prediction:
         boxes, proposals = placement.to_original(found.boxes), None
