@@ -1,6 +1,7 @@
 import platform
 import subprocess
 import sys
+from pathlib import Path
 
 import jax
 import pytest
@@ -42,6 +43,35 @@ while reuses_holes():
 def test_holes_are_plugged_after_a_long_compilation():
     script = f"EVENT = {_COMPILED!r}{SCRIPT}"
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+HUGE_PAGES = """
+import ctypes, re, time
+from pathlib import Path
+from detectors.cli.allocator import keep_freed_memory
+
+keep_freed_memory()
+libc = ctypes.CDLL(None)
+libc.malloc.restype = ctypes.c_void_p
+address = libc.malloc(2**28) + 2**27
+
+
+def flags():
+    pattern = r"(?ms)^([0-9a-f]+)-([0-9a-f]+) .*?^VmFlags:(.*?)$"
+    regions = re.findall(pattern, Path("/proc/self/smaps").read_text())
+    return next(own.split() for low, high, own in regions if int(low, 16) <= address < int(high, 16))
+
+
+deadline = time.monotonic() + 60
+while "hg" not in flags():
+    assert time.monotonic() < deadline
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc's heap is tended")
+@pytest.mark.skipif(not Path("/sys/kernel/mm/transparent_hugepage").exists(), reason="has none")
+def test_a_grown_heap_asks_for_huge_pages():
+    subprocess.run([sys.executable, "-c", HUGE_PAGES], check=True)
 
 
 def test_jax_announces_a_compilation_under_the_name_that_is_awaited():

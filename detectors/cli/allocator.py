@@ -11,6 +11,7 @@ from pathlib import Path
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _SLACK, _SLACK_BYTES = 1.25, 2**28
+_POLL_SECONDS = 0.05
 _STATM = Path("/proc/self/statm")
 
 _LISTEN = "register_event_duration_secs_listener"
@@ -36,16 +37,21 @@ def keep_freed_memory(tended: bool = True) -> None:
 class _Heap:
     def __init__(self, libc: ctypes.CDLL) -> None:
         libc.malloc.restype, libc.free.argtypes = ctypes.c_void_p, [ctypes.c_void_p]
+        libc.sbrk.restype = ctypes.c_void_p
+        libc.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
         self._libc, self._needed = libc, 0
+        self._start = libc.sbrk(0) // mmap.PAGESIZE * mmap.PAGESIZE
         self._plugs: list[int] = []
         self._plugs_due = math.inf
 
     def tend(self) -> None:
-        # JAX is awaited and not imported, since some commands do without it.
-        while not (listen := getattr(sys.modules.get("jax.monitoring"), _LISTEN, None)):
-            self._release_large_holes()
-        listen(self._note_compilation)
+        listen = None
         while True:
+            time.sleep(_POLL_SECONDS)
+            # JAX is awaited and not imported, since some commands do without it.
+            if not listen and (listen := getattr(sys.modules.get("jax.monitoring"), _LISTEN, None)):
+                listen(self._note_compilation)
+            self._ask_for_huge_pages()
             self._release_large_holes()
             if time.monotonic() > self._plugs_due:
                 self._plugs_due = math.inf
@@ -55,12 +61,15 @@ class _Heap:
         if event == _COMPILED and duration_secs > _LONG_SECONDS:
             self._plugs_due = time.monotonic() + 0.5  # until the compiler has let go of its memory
 
+    def _ask_for_huge_pages(self) -> None:
+        """Scratch moves every few steps. In small pages, its faults then take as long as a step."""
+        self._libc.madvise(self._start, self._libc.sbrk(0) - self._start, mmap.MADV_HUGEPAGE)
+
     def _release_large_holes(self) -> None:
         """One small block in a freed scratch buffer sends the next step's buffer to fresh memory.
 
         The holes left would pile up, so they go back whenever the process outgrows its needs.
         """
-        time.sleep(0.2)
         if _resident_bytes() > _SLACK * self._needed + _SLACK_BYTES:
             self._libc.malloc_trim(0)
             self._needed = max(self._needed, _resident_bytes())
