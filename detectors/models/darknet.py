@@ -22,7 +22,7 @@ from detectors.models.yolo.region_layer import RegionLayer
 from detectors.models.yolo.yolo_layer import YoloLayer
 from detectors.nets import cfg_text
 from detectors.nets.cfg_layers import read_layer
-from detectors.nets.layers import Map, Weighted
+from detectors.nets.layers import ConvBlock, Map, Weighted
 from detectors.structures import MAX_SIDE, Canvas
 
 MAX_CFG_BYTES = 2**20
@@ -178,9 +178,10 @@ class DarknetModel(Yolo):
         )
         depths = dict(zip(plan.feeders, self.output_layer.depths(), strict=True))
         maps = {-1: pixels}
+        pools = {i: x.build for i, x in enumerate(plan.layers) if x.section.kind == "maxpool"}
         for index, (section, build, inputs) in enumerate(plan.layers):
-            if build is None:
-                maps[index] = maps[index - 1]
+            if build is None or index in maps:  # an output, or a pool that was done early
+                maps.setdefault(index, maps[index - 1])
                 continue
             layer, changes = build(parent=None), dict[str, Any]()
             if isinstance(layer, Weighted):
@@ -189,6 +190,10 @@ class DarknetModel(Yolo):
                 small = nn.initializers.variance_scaling(0.01, "fan_in", "normal")
                 changes |= {"features": depths[index], "kernel_init": small}
             layer = layer.clone(parent=self, name=f"layer{index}", **changes)
+            pool, x = pools.get(index + 1), maps[index - 1]
+            if pool and isinstance(layer, ConvBlock) and layer.pools_early(x):
+                maps[index], maps[index + 1] = layer.with_max_pool(x, pool())
+                continue
             try:
                 maps[index] = layer(*(maps[source] for source in inputs))
             except (TypeError, ValueError, ZeroDivisionError) as error:

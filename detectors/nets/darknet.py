@@ -62,14 +62,18 @@ class ConvStack(nn.Module):
 
     @nn.compact
     def __call__(self, x: Map) -> list[Map]:
-        maps, numbers = [], itertools.count(1)
-        for layer in self.recipe:
+        maps, numbers, pooled = [], itertools.count(1), None
+        for layer, after in itertools.pairwise((*self.recipe, None)):
             if isinstance(layer, Pool):
                 maps.append(x)
-                x = MaxPool(2, layer.stride)(x)
-            else:
+                x, pooled = MaxPool(2, layer.stride)(x) if pooled is None else pooled, None
+            elif isinstance(layer, Conv):
                 features, name = scaled(layer.features, self.width), f"conv{next(numbers)}"
-                x = ConvBlock(features, layer.size, layer.stride, norm=self.norm, name=name)(x)
+                block = ConvBlock(features, layer.size, layer.stride, norm=self.norm, name=name)
+                if isinstance(after, Pool) and block.pools_early(x):
+                    x, pooled = block.with_max_pool(x, MaxPool(2, after.stride))
+                else:
+                    x = block(x)
         return [*maps, x]
 
 

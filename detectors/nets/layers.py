@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 
 from detectors import ops
 from detectors.ops.convolution import fixed_kernel_tile
-from detectors.ops.windows import window_taps
+from detectors.ops.windows import wants_cpu_path, window_taps
 from detectors.ops.winograd import Parts, winograd_conv
 
 Map = Float[Array, "n h w c"]
@@ -34,6 +34,8 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "swish": jax.nn.swish,
 }
 
+_NEVER_FALLING = ("leaky", "relu", "linear", "logistic")
+
 _HE_NORMAL = nn.initializers.variance_scaling(2, "fan_in", "normal")
 
 
@@ -52,8 +54,13 @@ class BatchNorm(nn.Module):
     epsilon: float = 1e-5
     momentum: float = 0.9
 
-    @nn.compact
     def __call__(self, x: Map) -> Map:
+        gain, shift = self.gain_and_shift(x)
+        return (x.astype(jnp.float32) * gain + shift).astype(x.dtype)
+
+    @nn.compact
+    def gain_and_shift(self, x: Map) -> tuple[Array, Array]:
+        """One multiply-add per value, which also leaves the backward pass only two reductions."""
         shape = x.shape[-1:]
         scale = self.param("scale", nn.initializers.ones, shape)
         bias = self.param("bias", nn.initializers.zeros, shape)
@@ -61,16 +68,15 @@ class BatchNorm(nn.Module):
         stored_mean = self.variable(collection, "mean", jnp.zeros, shape)
         stored_variance = self.variable(collection, "variance", jnp.ones, shape)
 
-        exact = x.astype(jnp.float32)
         mean, variance = stored_mean.value, stored_variance.value
         if self.is_mutable_collection(collection) and not self.is_initializing():
+            exact = x.astype(jnp.float32)
             mean = exact.mean(axis=(0, 1, 2))
             variance = jnp.maximum(jnp.square(exact).mean(axis=(0, 1, 2)) - jnp.square(mean), 0)
             stored_mean.value += (1 - self.momentum) * (mean - stored_mean.value)
             stored_variance.value += (1 - self.momentum) * (variance - stored_variance.value)
-        # One multiply-add per value, which also leaves the backward pass only two reductions.
         gain = scale * jax.lax.rsqrt(variance + self.epsilon)
-        return (exact * gain + (bias - mean * gain)).astype(x.dtype)
+        return gain, bias - mean * gain
 
 
 class Weighted(nn.Module):
@@ -106,6 +112,24 @@ class ConvBlock(Weighted):
 
     @nn.compact
     def __call__(self, x: Map) -> Map:
+        return self.finish(self._convolved(x))
+
+    @nn.nowrap
+    def pools_early(self, x: Map) -> bool:
+        """Whether `with_max_pool` applies, and pays."""
+        training = self.is_mutable_collection("batch_stats") and not self.is_initializing()
+        return training and self.norm and self.activation in _NEVER_FALLING and wants_cpu_path(x)
+
+    @nn.compact
+    def with_max_pool(self, x: Map, pool: Callable[[Map], Map]) -> tuple[Map, Map]:
+        """The output, and that pooled. The pool goes first, and spares the norm most of the map."""
+        x, activation = self._convolved(x), ACTIVATIONS[self.activation]
+        gain, shift = BatchNorm(self.epsilon, name="norm").gain_and_shift(x)
+        sign = jnp.where(gain < 0, -1, 1)  # a negative gain makes the smallest value the largest
+        return activation(x * gain + shift), activation(pool(x * sign) * (gain * sign) + shift)
+
+    @nn.nowrap
+    def _convolved(self, x: Map) -> Map:
         if x.shape[-1] % self.groups or self.features % self.groups:
             raise ValueError(f"{self.groups} groups do not divide the channels")
         shape = (self.size, self.size, x.shape[-1] // self.groups, self.features)
@@ -114,10 +138,10 @@ class ConvBlock(Weighted):
             kernels: Parts | None = self.get_variable(WINOGRAD, str(tile))
             if kernels is not None:
                 pad = 1 if self.padding is None else self.padding
-                return self.finish(winograd_conv(x, kernels, ((pad, pad), (pad, pad))))
+                return winograd_conv(x, kernels, ((pad, pad), (pad, pad)))
             if self.is_mutable_collection(WINOGRAD) and not self.is_initializing():
                 self.put_variable(WINOGRAD, str(tile), None)
-        return self.finish(ops.conv(x, kernel, self.stride, self.padding, self.dilation))
+        return ops.conv(x, kernel, self.stride, self.padding, self.dilation)
 
 
 class Connected(Weighted):

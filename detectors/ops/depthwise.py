@@ -23,21 +23,30 @@ def _gradients(
     stride: int, padding: Padding, inputs: tuple[Array, Array], gradient: Array
 ) -> tuple[Array, Array]:
     x, kernel = inputs
-    size, padded = len(kernel), padded_for(x, len(kernel), stride, padding)
+    _, backward = jax.vjp(lambda x: _multiply_add(x, kernel, stride, padding), x)
+    padded = padded_for(x, len(kernel), stride, padding)
+    return backward(gradient)[0], _kernel_gradient(padded, gradient, len(kernel), stride)
 
-    # Row by row, the sums stay in the cache. Autodiff would copy the whole map for every tap.
-    def add_row(row: Array, sums: list[Array]) -> list[Array]:
-        strip = jax.lax.dynamic_slice_in_dim(padded, row * stride, size, axis=1)
-        taps = [
-            tap for line in jnp.split(strip, size, 1) for tap in taps_along(line, 2, size, stride)
-        ]
-        weights = jax.lax.dynamic_slice_in_dim(gradient, row, 1, axis=1)
+
+def _kernel_gradient(padded: Array, gradient: Array, size: int, stride: int) -> Array:
+    """Row by row, the sums stay in the cache. Autodiff would copy the whole map for every tap."""
+    n, rows, columns, channels = gradient.shape
+    together = 1 if jax.device_count() == 1 else n  # or every row would travel between devices
+
+    def add_row(index: Array, sums: list[Array]) -> list[Array]:
+        image, row = jax.lax.div(index, rows), jax.lax.rem(index, rows)
+
+        def lines(maps: Array, first: Array, count: int) -> Array:
+            start, shape = (image, first, 0, 0), (together, count, *maps.shape[2:])
+            return jax.lax.dynamic_slice(maps, start, shape, allow_negative_indices=False)
+
+        taps = taps_along(lines(padded, row * stride, size), 2, size, stride)
+        weights = lines(gradient, row, 1)
         return [total + tap * weights for total, tap in zip(sums, taps, strict=True)]
 
-    zeros = [jnp.zeros_like(gradient[:, :1])] * size**2
-    sums = jnp.stack(jax.lax.fori_loop(0, gradient.shape[1], add_row, zeros))
-    _, backward = jax.vjp(lambda x: _multiply_add(x, kernel, stride, padding), x)
-    return backward(gradient)[0], sums.sum(axis=(1, 2, 3)).reshape(kernel.shape)
+    zeros = [jnp.zeros((together, size, columns, channels), gradient.dtype)] * size
+    sums = jnp.stack(jax.lax.fori_loop(0, n // together * rows, add_row, zeros), axis=2)
+    return sums.sum(axis=(0, 3))[:, :, None]
 
 
 depthwise_conv = jax.custom_vjp(_multiply_add, nondiff_argnums=(2, 3))
