@@ -44,8 +44,7 @@ class Network:
         self, images: Any, windows: Any, proposals: Any, min_score: float, nms_iou: float
     ) -> Detections:
         """The devices share the images evenly."""
-        batch = jax.device_put((images, windows, proposals), _sharding("image"))
-        inputs = *batch, np.float32(min_score), np.float32(nms_iou)
+        inputs = images, windows, proposals, np.float32(min_score), np.float32(nms_iou)
         with self._transforming:
             if images.shape not in self._by_shape:
                 self._by_shape[images.shape] = self._variables | self._winograd_kernels(inputs)
@@ -66,7 +65,13 @@ class Network:
 @cache
 def _compiled_detect() -> Any:
     """Made on first use, since its options start the backend."""
-    return jax.jit(_detect, static_argnums=(0, 1), compiler_options=compiler_options())
+    whole, shared = _sharding(), _sharding("image")
+    return jax.jit(
+        _detect,
+        static_argnums=(0, 1),
+        in_shardings=(whole, shared, shared, shared, whole, whole),
+        compiler_options=compiler_options(),
+    )
 
 
 def _detect(detector: Detector, max_detections: int, variables: Variables, *inputs: Any) -> Any:
