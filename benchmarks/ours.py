@@ -132,7 +132,9 @@ def _network(case: NetworkCase) -> Callable[[], object]:
         settings = None, config.detect.min_score, config.detect.nms_iou
         # As `predict` does, a CPU takes the images one by one.
         parts = 1 if gpu else len(images)
-        batches = list(zip(np.split(images, parts), np.split(np.asarray(windows), parts), strict=True))
+        batches = list(
+            zip(np.split(images, parts), np.split(np.asarray(windows), parts), strict=True)
+        )
 
         def detect() -> object:
             queued = [network.queue(*batch, *settings) for batch in batches]

@@ -59,7 +59,7 @@ address = libc.malloc(2**28) + 2**27
 def flags():
     pattern = r"(?ms)^([0-9a-f]+)-([0-9a-f]+) .*?^VmFlags:(.*?)$"
     regions = re.findall(pattern, Path("/proc/self/smaps").read_text())
-    return next(own.split() for low, high, own in regions if int(low, 16) <= address < int(high, 16))
+    return next(x.split() for low, high, x in regions if int(low, 16) <= address < int(high, 16))
 
 
 deadline = time.monotonic() + 60
