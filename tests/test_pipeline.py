@@ -93,7 +93,7 @@ def test_boxes_follow_their_pixels(resize, augmentation):
 
 def test_colour_jitter_stays_in_its_range():
     pixels, jitter = np.full((8, 8, 3), (120, 60, 60), np.uint8), replace(PLAIN, hue=0.1, value=1.5)
-    colours = np.array([jitter.distort(pixels, np.random.default_rng(s))[0, 0] for s in range(99)])
+    colours = np.array([jitter.recolour(pixels, np.random.default_rng(s))[0, 0] for s in range(99)])
     assert (colours.argmax(axis=1) == 0).all()
     assert 79 <= colours[:, 0].min() < 90
     assert 165 < colours[:, 0].max() <= 181
@@ -101,7 +101,10 @@ def test_colour_jitter_stays_in_its_range():
 
 
 def test_recolouring_equals_tables_for_hue_saturation_and_value():
-    pixels = np.random.default_rng(0).integers(0, 256, (9, 37, 3), np.uint8)
+    pixels = np.random.default_rng(0).integers(0, 256, (1, 800, 3), np.uint8)
+    # OpenCV finds a hue to 0.16 of a step, so one that is about halfway may round either way.
+    steps = cv2.cvtColor(np.float32(pixels), cv2.COLOR_RGB2HSV)[..., 0] / 2
+    pixels = pixels[abs(steps % 1 - 0.5) > 0.16][: 9 * 37].reshape(9, 37, 3)
     hsv = cv2.cvtColor(pixels, cv2.COLOR_RGB2HSV).astype(float)
     for seed in range(60):
         draws = np.random.default_rng(seed)
@@ -110,7 +113,7 @@ def test_recolouring_equals_tables_for_hue_saturation_and_value():
         changed = np.dstack(
             [(hsv[..., 0] + turn) % 180, (hsv[..., 1:] * gains).round().clip(0, 255)]
         )
-        actual = replace(PLAIN, hue=0.5, saturation=1.5, value=2.0).distort(
+        actual = replace(PLAIN, hue=0.5, saturation=1.5, value=2.0).recolour(
             pixels, np.random.default_rng(seed)
         )
         expected = cv2.cvtColor(changed.astype(np.uint8), cv2.COLOR_HSV2RGB)
@@ -128,6 +131,16 @@ def test_the_visible_part_is_a_crop_of_the_whole_resized_image():
         wide[60 + y : 60 + y + size[1], 60 + x : 60 + x + size[0]] = whole
         actual = placement.on_canvas(placement.visible_part(pixels))
         np.testing.assert_allclose(actual, wide[60:84, 60:92], atol=2)
+
+
+def test_the_visible_part_is_recoloured_once_at_any_scale():
+    rng = np.random.default_rng(0)
+    pixels = rng.integers(0, 256, (31, 47, 3), np.uint8)
+    for _ in range(100):
+        size, corner = (tuple(rng.integers(*ends, 2).tolist()) for ends in ((12, 150), (-9, 9)))
+        placement = Placement(Canvas(32, 24), (47, 31), size, corner)
+        expected = 255 - placement.visible_part(pixels)
+        np.testing.assert_allclose(placement.visible_part(pixels, np.invert), expected, atol=1)
 
 
 def test_a_batch_depends_on_seed_and_step_alone(shapes):

@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from pathlib import Path
+from typing import Any
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _SLACK, _SLACK_BYTES = 1.25, 2**28
@@ -45,7 +46,7 @@ class _Heap:
         self._plugs_due = math.inf
 
     def tend(self) -> None:
-        listen = None
+        listen: Any = None
         while True:
             time.sleep(_POLL_SECONDS)
             # JAX is awaited and not imported, since some commands do without it.

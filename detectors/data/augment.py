@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -58,7 +59,8 @@ class Augmentation(Photometric):
         view, size = self._view(example, rng), (example.image.width, example.image.height)
         canvas = framing.canvas_for(*size) if onto is None else Canvas(*onto.shape[1::-1])
         placement = self._place(size, view, framing, canvas, rng)
-        pixels = placement.on_canvas(self.distort(placement.visible_part(pixels), rng), onto)
+        visible = placement.visible_part(pixels, partial(self.recolour, rng=rng))
+        pixels = placement.on_canvas(self.distort(visible, rng), onto)
         boxes = placement.to_canvas(example.boxes)
         clipped = boxes.clip(0, placement.canvas * 2)
         kept = areas(clipped) > self.min_visible * areas(boxes)

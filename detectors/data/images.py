@@ -25,11 +25,12 @@ MAX_IMAGE_BYTES = 2**30
 
 _FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF")
 _JPEG_SCAN, _JPEG_END = b"\xff\xda", b"\xff\xd9"
+# The "grayscale" flags only ask for no BGR, and so combine with the one for RGB.
 _REDUCED_DECODING = {
-    1: cv2.IMREAD_COLOR,
-    2: cv2.IMREAD_REDUCED_COLOR_2,
-    4: cv2.IMREAD_REDUCED_COLOR_4,
-    8: cv2.IMREAD_REDUCED_COLOR_8,
+    1: cv2.IMREAD_COLOR_RGB,
+    2: cv2.IMREAD_COLOR_RGB | cv2.IMREAD_REDUCED_GRAYSCALE_2,
+    4: cv2.IMREAD_COLOR_RGB | cv2.IMREAD_REDUCED_GRAYSCALE_4,
+    8: cv2.IMREAD_COLOR_RGB | cv2.IMREAD_REDUCED_GRAYSCALE_8,
 }
 
 
@@ -119,7 +120,7 @@ class ImageFile:
             raise UserError(
                 f"{self.path}: its header and its pixels disagree on size or orientation"
             )
-        return cv2.cvtColor(reduce_for(pixels, scale * fraction), cv2.COLOR_BGR2RGB)
+        return reduce_for(pixels, scale * fraction)
 
 
 def write_jpeg(path: Path, pixels: Pixels) -> None:

@@ -9,6 +9,9 @@ from detectors.data.images import Pixels
 
 _LEVELS = np.arange(256)
 _HUES = 180  # steps of OpenCV's 8-bit hue in a turn
+_SIXTH = _HUES // 6
+_VIA_HSV = cv2.COLOR_RGB2HSV, cv2.COLOR_HSV2RGB
+_VIA_MIRRORED_HSV = cv2.COLOR_BGR2HSV, cv2.COLOR_HSV2BGR
 _CHANCE = 0.5  # of each change other than Darknet's hue, saturation and value
 
 
@@ -26,15 +29,30 @@ class Photometric:
     noise: float = 0.0
     pixel_dropout: float = 0.0
 
+    def recolour(self, pixels: Pixels, rng: np.random.Generator) -> Pixels:
+        """Darknet's changes of hue, saturation and value."""
+        if pixels.size == 0 or (self.hue, self.saturation, self.value) == (0, 1, 1):
+            return pixels
+        thirds, turn = divmod(round(_HUES * rng.uniform(-self.hue, self.hue)) + _SIXTH, 2 * _SIXTH)
+        gains = [rng.uniform(1, most) for most in (self.saturation, self.value)]
+        gains = [gain if rng.random() < 0.5 else 1 / gain for gain in gains]
+        # A byte's hue can rise a little past a whole turn, but cannot fall below zero. So each
+        # third of a turn rotates the channels, and their reverse order turns the other way.
+        there, back = _VIA_HSV if turn >= _SIXTH else _VIA_MIRRORED_HSV
+        change = np.diag([1, *gains, 0])[:3]
+        change[0, 3] = abs(turn - _SIXTH)
+        hsv = cv2.cvtColor(pixels.reshape(1, -1, 3), there)  # the end of each row is slow
+        pixels = cv2.cvtColor(cv2.transform(hsv, change), back, hsv).reshape(pixels.shape)
+        return np.roll(pixels, thirds, axis=2) if thirds else pixels
+
     def distort(self, pixels: Pixels, rng: np.random.Generator) -> Pixels:
+        """The other changes."""
         if pixels.size == 0:
             return pixels
 
         def amount(most: float, signed: bool = False) -> float:
             return rng.uniform(-most * signed, most) if most and rng.random() < _CHANCE else 0.0
 
-        if (self.hue, self.saturation, self.value) != (0, 1, 1):
-            pixels = self._recolour(pixels, rng)
         shift, log_gain = amount(self.brightness, True), amount(np.log(self.contrast), True)
         if shift or log_gain:
             pixels = cv2.LUT(
@@ -49,18 +67,6 @@ class Photometric:
         if share := amount(self.pixel_dropout):
             pixels = pixels * (rng.random((*pixels.shape[:2], 1), np.float32) >= share)
         return pixels
-
-    def _recolour(self, pixels: Pixels, rng: np.random.Generator) -> Pixels:
-        turn = round(_HUES * rng.uniform(-self.hue, self.hue)) % _HUES
-        gains = [rng.uniform(1, most) for most in (self.saturation, self.value)]
-        gains = [gain if rng.random() < 0.5 else 1 / gain for gain in gains]
-        # Arithmetic takes a third of the time of a table for three channels.
-        hsv = cv2.transform(cv2.cvtColor(pixels, cv2.COLOR_RGB2HSV), np.diag([1, *gains]))
-        if turn:
-            back = np.frombuffer(bytes((_HUES - turn, 0, 0)) * hsv.shape[1], np.uint8)
-            # Modulo: where subtracting underflows, the sum is the smaller of the two.
-            hsv = np.minimum(hsv - back.reshape(-1, 3), cv2.add(hsv, np.array([turn, 0.0, 0, 0])))
-        return cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB, hsv)
 
 
 def _levels(values: np.ndarray) -> np.ndarray:

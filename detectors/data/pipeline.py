@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import NamedTuple, cast
 
 import grain
@@ -19,7 +19,7 @@ from detectors.structures import Batch
 
 STEPS_PER_CANVAS = 10
 _CACHE_BYTES = 2**30  # datasets that decode to less are decoded only once
-_CANVAS_STREAM, _AUGMENT_STREAM = 0, 1
+_CANVAS_STREAM, _AUGMENT_STREAM, _ORDER_STREAM = range(3)
 _MIXED_ROOM = 256  # object rows, beyond which mixing images asks for no more
 _EPOCHS = 2**32  # as good as endless; Grain cannot mix datasets that are
 
@@ -59,13 +59,7 @@ class TrainingBatches:
             size = example.image.width, example.image.height
             groups[tuple(framing.canvas_for(*size) for framing in framings)].append(example)
         self._order = grain.MapDataset.mix(
-            [
-                grain.MapDataset.source(group)
-                .shuffle(seed)
-                .repeat(_EPOCHS)
-                .batch(batch_size, batch_fn=list)
-                for group in groups.values()
-            ],
+            [_epochs(group, seed).batch(batch_size, batch_fn=list) for group in groups.values()],
             [len(group) for group in groups.values()],
         )
         most_objects = max(map(_rows_needed, examples))
@@ -152,6 +146,20 @@ class TrainingBatches:
 
     def _decode(self, example: Example) -> Pixels:
         return example.image.read(self._scale(example), rough=True)
+
+
+def _epochs(examples: Sequence[Example], seed: int) -> grain.MapDataset:
+    """Grain's own shuffle searches 65,536 places however few the images, for longer than a warp."""
+
+    @lru_cache(2)
+    def order(epoch: int) -> np.ndarray:
+        return np.random.default_rng([seed, _ORDER_STREAM, epoch]).permutation(len(examples))
+
+    def example(position: int) -> Example:
+        epoch, index = divmod(position, len(examples))
+        return examples[order(epoch)[index]]
+
+    return grain.MapDataset.range(_EPOCHS * len(examples)).map(example)
 
 
 def _rows_needed(example: Example) -> int:

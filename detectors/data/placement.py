@@ -1,5 +1,6 @@
 """Where an image lies on the network's canvas, for its pixels and its boxes alike."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import cv2
@@ -10,6 +11,7 @@ from detectors.data.images import Pixels
 from detectors.structures import Canvas
 
 Boxes = Float[np.ndarray, "m 4"]
+Recolour = Callable[[Pixels], Pixels]
 
 GREY = 128
 # Below this visible share, warping that part beats resizing the whole. Intel's warp is the faster.
@@ -31,15 +33,15 @@ class Placement:
         """The part of the canvas that the image fills."""
         return np.array(self._corners, np.float32)
 
-    def visible_part(self, pixels: Pixels) -> Pixels:
+    def visible_part(self, pixels: Pixels, recolour: Recolour = np.asarray) -> Pixels:
         """What the canvas shows of `pixels`, which hold the whole image at any resolution."""
         x1, y1, x2, y2 = self._corners
         if 0 < (x2 - x1) * (y2 - y1) < _WARPED_SHARE * self.size[0] * self.size[1]:
-            return self._warped(pixels, x1, y1, x2 - x1, y2 - y1)
+            return self._warped(pixels, recolour, x1, y1, x2 - x1, y2 - y1)
         resized = cv2.resize(pixels, self.size, interpolation=cv2.INTER_LINEAR)
         resized = cv2.flip(resized, 1) if self.flipped else resized
         (x, y), (width, height) = self.corner, self.canvas
-        return resized[max(-y, 0) : max(height - y, 0), max(-x, 0) : max(width - x, 0)]
+        return recolour(resized[max(-y, 0) : max(height - y, 0), max(-x, 0) : max(width - x, 0)])
 
     def on_canvas(self, visible: Pixels, onto: Pixels | None = None) -> Pixels:
         canvas = np.empty((*self.canvas[::-1], 3), np.uint8) if onto is None else onto
@@ -57,8 +59,10 @@ class Placement:
         boxes = self._mirror((boxes - self.corner * 2) / self._scales)
         return np.clip(boxes, 0, self.original * 2).astype(np.float32)
 
-    def _warped(self, pixels: Pixels, x: int, y: int, width: int, height: int) -> Pixels:
-        """Only this part of the canvas."""
+    def _warped(
+        self, pixels: Pixels, recolour: Recolour, x: int, y: int, width: int, height: int
+    ) -> Pixels:
+        """Only this part of the canvas. It is recoloured where it has the fewer pixels."""
         across, down = pixels.shape[1] / self.size[0], len(pixels) / self.size[1]
         left = (x - self.corner[0] + 0.5) * across - 0.5
         top = (y - self.corner[1] + 0.5) * down - 0.5
@@ -67,10 +71,12 @@ class Placement:
         # A warp waits for each pixel that is not in the CPU's cache; a copy fetches them ahead.
         ends = (sorted((left, left + across * width)), (top, top + down * height))
         columns, rows = (slice(max(int(first), 0), int(last) + 2) for first, last in ends)
-        part = pixels[rows, columns].copy()
+        enlarges = abs(across * down) < 1
+        part = (recolour if enlarges else np.copy)(pixels[rows, columns])
         matrix = np.array([[across, 0, left - columns.start], [0, down, top - rows.start]])
         flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-        return cv2.warpAffine(part, matrix, (width, height), None, flags, cv2.BORDER_REPLICATE)
+        part = cv2.warpAffine(part, matrix, (width, height), None, flags, cv2.BORDER_REPLICATE)
+        return part if enlarges else recolour(part)
 
     @property
     def _corners(self) -> list[int]:
