@@ -44,7 +44,10 @@ class Network:
         self, images: Any, windows: Any, proposals: Any, min_score: float, nms_iou: float
     ) -> Detections:
         """The devices share the images evenly."""
-        inputs = images, windows, proposals, np.float32(min_score), np.float32(nms_iou)
+        batch = images, windows, proposals
+        if jax.local_device_count() > 1:  # with several hosts, jit refuses to split NumPy arrays
+            batch = jax.device_put(batch, _sharding("image"))
+        inputs = *batch, np.float32(min_score), np.float32(nms_iou)
         with self._transforming:
             if images.shape not in self._by_shape:
                 self._by_shape[images.shape] = self._variables | self._winograd_kernels(inputs)

@@ -1,7 +1,7 @@
 """An exported `.onnx` in onnxruntime, so that `eval` and `predict` can check it."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -53,10 +53,10 @@ class OnnxPredictor(Predictor):
     def bundled(self) -> Bundle:
         raise UserError("an ONNX model cannot be exported again: start from its work folder")
 
-    def _run(self, images: Sequence[Prepared], score: float) -> Detections:
+    def _queue(self, images: Sequence[Prepared], score: float) -> Callable[[], Detections]:
         names, outputs = [entry.name for entry in self.session.get_inputs()], []
         for image in images:
             inputs = image.pixels[None], image.placement.window[None]
             outputs.append(self.session.run(None, dict(zip(names, inputs, strict=False))))
         found = Detections(*map(np.concatenate, zip(*outputs, strict=True)))  # type: ignore[arg-type]
-        return found._replace(valid=found.valid & (found.scores > score))
+        return lambda: found._replace(valid=found.valid & (found.scores > score))
