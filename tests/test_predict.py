@@ -1,7 +1,9 @@
+import copy
 import json
 import pickle
 
 import cv2
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from PIL import Image
@@ -10,7 +12,7 @@ import detectors
 from detectors import drawing, fonts
 from detectors.data.formats import read_dataset
 from detectors.data.video import VideoFile
-from detectors.engine import network, tiles
+from detectors.engine import devices, network, tiles
 from detectors.structures import Prediction
 
 
@@ -72,6 +74,26 @@ def test_a_stream_reads_only_a_little_ahead_and_compiles_once(finished_run):
 
     assert max(len(taken) - done for done, _ in enumerate(model.stream(images()))) < 64
     assert network._compiled_detect()._cache_size() == before + 1
+
+
+def test_images_side_by_side_give_what_each_gives_alone(finished_run, monkeypatch):
+    model = detectors.load(finished_run)
+    images = list(np.random.default_rng(0).integers(0, 256, (9, 40, 50, 3), np.uint8))
+    alone = [model.predict(image, score=0)[0] for image in images]
+    # So small a network may finish before the next image comes.
+    monkeypatch.setattr(type(jnp.zeros(1)), "is_ready", lambda _: False)
+    helper, helped = network._helper(), []
+    monkeypatch.setattr(network, "_helper", lambda: helped.append(1) or helper)
+    for found, expected in zip(model.predict(images, score=0), alone, strict=True):
+        np.testing.assert_equal((found.boxes, found.scores), (expected.boxes, expected.scores))
+    assert len(helped) in (4, 5) or devices.batches_side_by_side() == 1
+
+
+def test_a_model_that_has_predicted_can_be_copied(finished_run):
+    model, image = detectors.load(finished_run), np.zeros((40, 50, 3), np.uint8)
+    [expected] = model.predict(image, score=0)
+    [found] = copy.deepcopy(model).predict(image, score=0)
+    np.testing.assert_equal(found.scores, expected.scores)
 
 
 def test_a_prediction_prints_and_draws(finished_run, shapes):

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+_MADV_HUGEPAGE = 14  # some builds of Python lack the name
 _SLACK, _SLACK_BYTES = 1.25, 2**28
 _POLL_SECONDS = 0.05
 _STATM = Path("/proc/self/statm")
@@ -64,7 +65,7 @@ class _Heap:
 
     def _ask_for_huge_pages(self) -> None:
         """Scratch moves every few steps. In small pages, its faults then take as long as a step."""
-        self._libc.madvise(self._start, self._libc.sbrk(0) - self._start, mmap.MADV_HUGEPAGE)
+        self._libc.madvise(self._start, self._libc.sbrk(0) - self._start, _MADV_HUGEPAGE)
 
     def _release_large_holes(self) -> None:
         """One small block in a freed scratch buffer sends the next step's buffer to fresh memory.

@@ -34,13 +34,14 @@ class Photometric:
         if pixels.size == 0 or (self.hue, self.saturation, self.value) == (0, 1, 1):
             return pixels
         thirds, turn = divmod(round(_HUES * rng.uniform(-self.hue, self.hue)) + _SIXTH, 2 * _SIXTH)
+        turn -= _SIXTH
         gains = [rng.uniform(1, most) for most in (self.saturation, self.value)]
         gains = [gain if rng.random() < 0.5 else 1 / gain for gain in gains]
         # A byte's hue can rise a little past a whole turn, but cannot fall below zero. So each
         # third of a turn rotates the channels, and their reverse order turns the other way.
-        there, back = _VIA_HSV if turn >= _SIXTH else _VIA_MIRRORED_HSV
+        there, back = _VIA_HSV if turn >= 0 else _VIA_MIRRORED_HSV
         change = np.diag([1, *gains, 0])[:3]
-        change[0, 3] = abs(turn - _SIXTH)
+        change[0, 3] = abs(turn)
         hsv = cv2.cvtColor(pixels.reshape(1, -1, 3), there)  # the end of each row is slow
         pixels = cv2.cvtColor(cv2.transform(hsv, change), back, hsv).reshape(pixels.shape)
         return np.roll(pixels, thirds, axis=2) if thirds else pixels

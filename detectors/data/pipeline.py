@@ -149,7 +149,7 @@ class TrainingBatches:
 
 
 def _epochs(examples: Sequence[Example], seed: int) -> grain.MapDataset:
-    """Grain's own shuffle searches 65,536 places however few the images, for longer than a warp."""
+    """Each in a new order. Grain's own shuffle is slow for a few hundred images."""
 
     @lru_cache(2)
     def order(epoch: int) -> np.ndarray:

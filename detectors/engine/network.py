@@ -1,6 +1,5 @@
 """A detector with fixed weights on this host's devices."""
 
-import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
@@ -30,15 +29,21 @@ class Network:
         self._kernels = flatten_dict(self._variables["params"])
         self._transformed: dict[tuple[str, ...], Parts] = {}
         self._by_shape: dict[tuple[int, ...], Variables] = {}
-        self._transforming = threading.Lock()
-        self._threads = ThreadPoolExecutor(batches_side_by_side())
+        self._latest: Any = None  # scores of the last batch, unless the helper took that
 
-    def queue(self, *inputs: Any) -> Callable[[], Detections]:
-        """Starts `detect`. The result, when called, waits for it and gives NumPy arrays."""
-        if batches_side_by_side() == 1:
-            return partial(jax.device_get, self.detect(*inputs))
-        # JAX runs what one thread asks for in order.
-        return self._threads.submit(lambda: jax.device_get(self.detect(*inputs))).result
+    def queue(self, images: Any, *rest: Any) -> Callable[[], Detections]:
+        """Starts `detect`. The result, when called, waits for it and gives NumPy arrays.
+
+        JAX runs what one thread asks for in order, so a helper may ask for every other batch.
+        Compiling stays in this thread, where Ctrl-C and JAX's context managers reach it.
+        """
+        latest, self._latest = self._latest, None
+        is_busy = latest is not None and not latest.is_ready()
+        if is_busy and batches_side_by_side() > 1 and images.shape in self._by_shape:
+            return _helper().submit(lambda: jax.device_get(self.detect(images, *rest))).result
+        found = self.detect(images, *rest)
+        self._latest = found.scores
+        return partial(jax.device_get, found)
 
     def detect(
         self, images: Any, windows: Any, proposals: Any, min_score: float, nms_iou: float
@@ -48,9 +53,8 @@ class Network:
         if jax.local_device_count() > 1:  # with several hosts, jit refuses to split NumPy arrays
             batch = jax.device_put(batch, _sharding("image"))
         inputs = *batch, np.float32(min_score), np.float32(nms_iou)
-        with self._transforming:
-            if images.shape not in self._by_shape:
-                self._by_shape[images.shape] = self._variables | self._winograd_kernels(inputs)
+        if images.shape not in self._by_shape:
+            self._by_shape[images.shape] = self._variables | self._winograd_kernels(inputs)
         return _compiled_detect()(*self._static, self._by_shape[images.shape], *inputs)
 
     def _winograd_kernels(self, inputs: tuple[Any, ...]) -> Variables:
@@ -63,6 +67,11 @@ class Network:
             parts = 2 if kernel.shape[-1] <= _NARROW_PRODUCT else 1
             self._transformed[*layer, tile] = transformed_kernel(kernel, int(tile), parts)
         return {WINOGRAD: unflatten_dict({path: self._transformed[path] for path in wanted})}
+
+
+@cache
+def _helper() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(1)
 
 
 @cache

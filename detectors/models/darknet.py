@@ -180,8 +180,8 @@ class DarknetModel(Yolo):
         maps = {-1: pixels}
         pools = {i: x.build for i, x in enumerate(plan.layers) if x.section.kind == "maxpool"}
         for index, (section, build, inputs) in enumerate(plan.layers):
-            if build is None or index in maps:  # an output, or a pool that was done early
-                maps.setdefault(index, maps[index - 1])
+            if build is None:
+                maps[index] = maps[index - 1]
                 continue
             layer, changes = build(parent=None), dict[str, Any]()
             if isinstance(layer, Weighted):
@@ -191,11 +191,11 @@ class DarknetModel(Yolo):
                 changes |= {"features": depths[index], "kernel_init": small}
             layer = layer.clone(parent=self, name=f"layer{index}", **changes)
             pool, x = pools.get(index + 1), maps[index - 1]
-            if pool and isinstance(layer, ConvBlock) and layer.pools_early(x):
-                maps[index], maps[index + 1] = layer.with_max_pool(x, pool())
-                continue
             try:
-                maps[index] = layer(*(maps[source] for source in inputs))
+                if pool and isinstance(layer, ConvBlock) and layer.pools_early(x):
+                    maps[index], maps[index + 1] = layer.with_max_pool(x, pool())
+                elif index not in maps:  # or it is that pool
+                    maps[index] = layer(*(maps[source] for source in inputs))
             except (TypeError, ValueError, ZeroDivisionError) as error:
                 shapes = " and ".join("x".join(map(str, maps[i].shape[1:])) for i in inputs)
                 raise section.error(f"it does not fit inputs of {shapes}: {error}") from error

@@ -66,7 +66,8 @@ class ConvStack(nn.Module):
         for layer, after in itertools.pairwise((*self.recipe, None)):
             if isinstance(layer, Pool):
                 maps.append(x)
-                x, pooled = MaxPool(2, layer.stride)(x) if pooled is None else pooled, None
+                x = MaxPool(2, layer.stride)(x) if pooled is None else pooled
+                pooled = None
             elif isinstance(layer, Conv):
                 features, name = scaled(layer.features, self.width), f"conv{next(numbers)}"
                 block = ConvBlock(features, layer.size, layer.stride, norm=self.norm, name=name)

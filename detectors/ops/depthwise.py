@@ -31,21 +31,21 @@ def _gradients(
 def _kernel_gradient(padded: Array, gradient: Array, size: int, stride: int) -> Array:
     """Row by row, the sums stay in the cache. Autodiff would copy the whole map for every tap."""
     n, rows, columns, channels = gradient.shape
-    together = 1 if jax.device_count() == 1 else n  # or every row would travel between devices
+    at_once = 1 if jax.device_count() == 1 else n  # or every row would travel between devices
 
     def add_row(index: Array, sums: list[Array]) -> list[Array]:
         image, row = jax.lax.div(index, rows), jax.lax.rem(index, rows)
 
         def lines(maps: Array, first: Array, count: int) -> Array:
-            start, shape = (image, first, 0, 0), (together, count, *maps.shape[2:])
+            start, shape = (image, first, 0, 0), (at_once, count, *maps.shape[2:])
             return jax.lax.dynamic_slice(maps, start, shape, allow_negative_indices=False)
 
         taps = taps_along(lines(padded, row * stride, size), 2, size, stride)
         weights = lines(gradient, row, 1)
         return [total + tap * weights for total, tap in zip(sums, taps, strict=True)]
 
-    zeros = [jnp.zeros((together, size, columns, channels), gradient.dtype)] * size
-    sums = jnp.stack(jax.lax.fori_loop(0, n // together * rows, add_row, zeros), axis=2)
+    zeros = [jnp.zeros((at_once, size, columns, channels), gradient.dtype)] * size
+    sums = jnp.stack(jax.lax.fori_loop(0, n // at_once * rows, add_row, zeros), axis=2)
     return sums.sum(axis=(0, 3))[:, :, None]
 
 
