@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax.experimental.xla_metadata import set_xla_metadata
 from jaxtyping import Array, Float
 
-from detectors.ops.windows import Padding, padded_for, taps_along
+from detectors.ops.windows import Padding, output_size, padded_for, taps_along
 
 COLOURS = 3  # no more channels than this make an image, and too few to fill a vector
 _ONE_CORE_FEATURES = 64  # XLA shares a convolution among cores only if it has more
@@ -25,7 +25,7 @@ def direct_conv(
 ) -> Float[Array, "n h_out w_out k"]:
     size, _, channels, features = kernel.shape
     x = jnp.pad(x, ((0, 0), *padding, (0, 0)))
-    rows, columns = ((side - size) // stride + 1 for side in x.shape[1:3])
+    rows, columns = (output_size(side, size, stride, (0, 0)) for side in x.shape[1:3])
 
     # Neighbouring outputs of an image are computed as one, by shifted copies of the kernel.
     together = math.gcd(columns, 2 if features >= 16 else 4) if channels <= COLOURS else 1
