@@ -130,11 +130,10 @@ def _network(case: NetworkCase) -> Callable[[], object]:
         network = Network(detector, variables, config.detect.max_detections or 100)
         windows = Batch.blank(len(images), canvas, 0).windows
         settings = None, config.detect.min_score, config.detect.nms_iou
+        if gpu:  # like the peer's, each batch is queued while the one before runs
+            return partial(network.detect, images, windows, *settings)
         # As `predict` does, a CPU takes the images one by one.
-        parts = 1 if gpu else len(images)
-        batches = list(
-            zip(np.split(images, parts), np.split(np.asarray(windows), parts), strict=True)
-        )
+        batches = list(zip(images[:, None], np.asarray(windows)[:, None], strict=True))
 
         def detect() -> object:
             queued = [network.queue(*batch, *settings) for batch in batches]
