@@ -1,4 +1,5 @@
-PYTHON ?= python3
+VERSION := $(strip $(shell cat .python-version))
+PYTHON ?= python$(VERSION)
 SUDO := $(shell test "$$(id -u)" = 0 || echo sudo)
 BIN := .venv/bin
 
@@ -31,15 +32,21 @@ benchmark: .venv/installed-dev .venv-peers/installed
 	$(BIN)/python -m benchmarks --peer-python .venv-peers/bin/python
 
 # After a change to the dependencies in pyproject.toml. Needs uv, which keeps the pins that still fit.
-# ml-dtypes stays below 0.7.0, which takes half a second to import.
-PIN := uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --no-annotate --no-header
+PIN := uv pip compile pyproject.toml --quiet --universal --python-version $(VERSION) --no-annotate --no-header
 pins:
 	$(PIN) --output-file requirements.txt
 	$(PIN) --extra dev --extra onnx --constraints requirements.txt --output-file requirements-dev.txt
 
-.venv/installed: requirements.txt
-	$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "Python 3.11 or later is needed: make PYTHON=python3.12")'
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+# One that exists may hold the user's own packages, so it is never cleared.
+define ENVIRONMENT
+test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D) || \
+	(echo "Python $(VERSION) is needed. If it has another name: make PYTHON=PATH" >&2; false)
+@$(@D)/bin/python -c 'import sys; sys.exit(0 if sys.version.startswith("$(VERSION).") else \
+	"$(@D) has another Python than $(VERSION). Delete it, and run make again.")'
+endef
+
+.venv/installed: requirements.txt .python-version
+	$(ENVIRONMENT)
 	@# Its files clash with the contrib build's.
 	$(BIN)/pip uninstall --quiet --quiet --yes opencv-python-headless
 	$(BIN)/pip install --quiet -r $<
@@ -50,9 +57,9 @@ pins:
 	touch $@
 
 # Peers live apart: their libraries clash with ours.
-.venv-peers/installed: benchmarks/requirements.txt
-.venv-opencv4/installed: tests/parity/requirements.txt
+.venv-peers/installed: benchmarks/requirements.txt .python-version
+.venv-opencv4/installed: tests/parity/requirements.txt .python-version
 .venv-peers/installed .venv-opencv4/installed:
-	$(PYTHON) -m venv $(@D)
+	$(ENVIRONMENT)
 	$(@D)/bin/pip install --quiet -r $<
 	touch $@

@@ -3,13 +3,9 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
-def mapped_ahead(
+def mapped_ahead[Item, Result](
     function: Callable[[Item], Result], items: Iterable[Item], workers: int, reach: int = 0
 ) -> Iterator[Result]:
     """In order. The pool's own `map` would take all the items at once."""

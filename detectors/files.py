@@ -6,7 +6,6 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
 
 import msgspec
 
@@ -14,8 +13,6 @@ from detectors.errors import UserError
 
 MAX_TEXT_BYTES = 2**30
 MAX_JSON_BYTES = 4 * 2**30
-
-Shape = TypeVar("Shape")
 
 
 @contextmanager
@@ -55,7 +52,7 @@ def read_lines(path: Path) -> list[str]:
     return [line.strip() for line in text.splitlines()]
 
 
-def read_json(path: Path, shape: type[Shape], expected: str) -> Shape:
+def read_json[Shape](path: Path, shape: type[Shape], expected: str) -> Shape:
     """Numbers may be written as text."""
     content = read_limited(path, MAX_JSON_BYTES)
     try:

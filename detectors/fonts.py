@@ -28,7 +28,7 @@ def _font_with(name: str) -> str | None:
     for path in _installed():
         try:
             font = ft2font.FT2Font(path)
-        except (OSError, RuntimeError):
+        except OSError, RuntimeError:
             continue
         if font.scalable and all(font.get_char_index(ord(letter)) for letter in name):
             return path

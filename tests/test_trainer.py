@@ -100,7 +100,7 @@ def test_frozen_layers_stay_as_loaded(shapes, finished_run, tmp_path):
     for collection in ("params", "batch_stats"):
         assert_trees_close(after[collection]["backbone"], before[collection]["backbone"], 0)
         heads = (jax.tree.leaves(variables[collection]["head"]) for variables in (before, after))
-        assert not any(map(np.array_equal, *heads))
+        assert not any(map(np.array_equal, *heads, strict=True))
 
 
 def test_frozen_layers_get_no_backward_pass(shapes, finished_run):

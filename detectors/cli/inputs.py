@@ -29,7 +29,7 @@ def find_inputs(sources: Sequence[Path], out: Path) -> list[Input]:
     )
     common = os.path.commonpath([os.path.dirname(path) for path in paths])
     names = [Path(path).relative_to(common).as_posix() for path in paths]
-    inputs = list(map(Input, map(Path, paths), names, output_stems(names)))
+    inputs = list(map(Input, map(Path, paths), names, output_stems(names), strict=True))
 
     # Both where a link is, and where it leads.
     held = {os.path.dirname(os.path.realpath(path)) for path in paths}

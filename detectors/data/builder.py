@@ -3,6 +3,7 @@
 from array import array
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import pairwise, starmap
 from pathlib import Path
 from typing import NamedTuple
 
@@ -107,7 +108,7 @@ class Builder:
         ends = np.searchsorted(rows, range(len(self._entries) + 1)).tolist()
         examples = [
             Example(*entry[:3], boxes[own], labels[own], difficult[own], crowd[own])
-            for entry, own in zip(self._entries, map(slice, ends, ends[1:]), strict=True)
+            for entry, own in zip(self._entries, starmap(slice, pairwise(ends)), strict=True)
         ]
         splits = self._splits_of(examples)
         ids = self._ids(classes)

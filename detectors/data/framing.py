@@ -69,7 +69,7 @@ class Framing:
             canvas, (width, height), size, (0, 0) if self.resize == "short_side" else corner
         )
 
-    def rescaled(self, ratios: Sequence[float]) -> list["Framing"]:
+    def rescaled(self, ratios: Sequence[float]) -> list[Framing]:
         """On canvases of this shape, a step apart in width, from the first ratio to the second."""
         (width, height), step = self.canvas, self._step
         low, high = (max(round(width * ratio / step), 1) for ratio in ratios)

@@ -46,7 +46,7 @@ class ImageFile:
     fetch: Callable[[], bytes] | None = None  # for an image inside another file
 
     @classmethod
-    def probe(cls, path: Path, fetch: Callable[[], bytes] | None = None) -> "ImageFile":
+    def probe(cls, path: Path, fetch: Callable[[], bytes] | None = None) -> ImageFile:
         """Reads the header alone."""
         try:
             with io.BytesIO(fetch()) if fetch else open(path, "rb") as file:
@@ -80,14 +80,14 @@ class ImageFile:
         # An end marker before the last scan is a thumbnail's.
         return data.rfind(_JPEG_END) < data.rfind(_JPEG_SCAN)
 
-    def as_stored(self) -> "ImageFile":
+    def as_stored(self) -> ImageFile:
         """With any EXIF orientation ignored."""
         width, height = (self.height, self.width) if self.turned else (self.width, self.height)
         return replace(self, width=width, height=height, turned=False, follow_exif=False)
 
     def as_labelled(
         self, stated: tuple[float, float], labels: Path, problems: list[str]
-    ) -> "ImageFile":
+    ) -> ImageFile:
         """The image as its labeller saw it, going by the width and height that `labels` states."""
         if stated == (self.width, self.height):
             return self
@@ -134,7 +134,7 @@ def write_jpeg(path: Path, pixels: Pixels) -> None:
 
 def default_workers() -> int:
     """Threads that decode images."""
-    return min(os.cpu_count() or 1, 16)
+    return min(os.process_cpu_count() or 1, 16)
 
 
 def reduce_for(pixels: Pixels, scale: float) -> Pixels:

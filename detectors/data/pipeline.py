@@ -127,7 +127,7 @@ class TrainingBatches:
             nonlocal room
             if not (mixes and chance and rng.random() < chance):
                 return []
-            drawn = [pool.examples[i] for i in rng.integers(len(pool.examples), size=count)]
+            drawn = [pool.examples[int(i)] for i in rng.integers(len(pool.examples), size=count)]
             if (needed := sum(map(_rows_needed, drawn))) > room:
                 return []
             room -= needed

@@ -26,7 +26,7 @@ class Example:
     crowd: Bool[np.ndarray, " m"]  # nor is it background
     proposals: Float[np.ndarray, "p 4"] | None = None  # for the detectors that are given them
 
-    def relabelled(self, translation: np.ndarray) -> "Example":
+    def relabelled(self, translation: np.ndarray) -> Example:
         """Without the objects whose new label is -1."""
         labels = translation[self.labels]
         kept = labels >= 0
@@ -52,7 +52,7 @@ class Dataset:
     def ids_in(self, split: str) -> tuple[Id, ...]:
         return self.category_ids.get(split, self.category_ids["all"])
 
-    def with_classes(self, classes: Sequence[str]) -> "Dataset":
+    def with_classes(self, classes: Sequence[str]) -> Dataset:
         """Objects of other classes become background. A class that is new here has the id 0."""
         translation = np.array(match_classes(self.classes, classes), np.int32)
         old_labels = match_classes(classes, self.classes)

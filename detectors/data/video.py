@@ -25,7 +25,7 @@ class VideoFile:
     length: int  # in frames; 0 if it is not stated
 
     @classmethod
-    def probe(cls, path: Path) -> "VideoFile":
+    def probe(cls, path: Path) -> VideoFile:
         with _capture(path) as capture:
             rate, length = capture.get(cv2.CAP_PROP_FPS), capture.get(cv2.CAP_PROP_FRAME_COUNT)
         return cls(path, rate if 0 < rate < math.inf else _USUAL_RATE, max(int(length), 0))

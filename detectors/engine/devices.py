@@ -64,7 +64,7 @@ class Layout:
     mesh: Mesh
 
     @classmethod
-    def plan(cls, batch_size: int, micro_batch: int | None, images_per_device: int) -> "Layout":
+    def plan(cls, batch_size: int, micro_batch: int | None, images_per_device: int) -> Layout:
         """Sizes are rounded down until they divide the batch."""
         devices = jax.device_count()
         if batch_size % devices:

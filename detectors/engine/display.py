@@ -17,12 +17,12 @@ class Found(Prediction):
     _read: Callable[[], Pixels]
 
     @classmethod
-    def in_picture(cls, prediction: Prediction, read: Callable[[], Pixels]) -> "Found":
+    def in_picture(cls, prediction: Prediction, read: Callable[[], Pixels]) -> Found:
         found = cls(*prediction)
         found._read = read
         return found
 
-    def select(self, mask: np.ndarray) -> "Found":
+    def select(self, mask: np.ndarray) -> Found:
         return self.in_picture(super().select(mask), self._read)
 
     def draw(self, longest_side: int | None = None) -> Image.Image:

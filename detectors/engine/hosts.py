@@ -6,7 +6,7 @@ The first process leads: it alone reads and writes the work folder, so the other
 import pickle
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -15,8 +15,6 @@ from jax.sharding import Sharding
 
 from detectors.errors import UserError
 
-Value = TypeVar("Value")
-
 _PIECE_BYTES = 2**26
 
 
@@ -24,7 +22,7 @@ def is_leader() -> bool:
     return jax.process_index() == 0
 
 
-def led(action: Callable[[], Value]) -> Value:
+def led[Value](action: Callable[[], Value]) -> Value:
     """Runs on the leader. Every host gets its result, or the user's mistake that it met."""
     if jax.process_count() == 1:
         return action()
@@ -40,7 +38,7 @@ def led(action: Callable[[], Value]) -> Value:
     return outcome
 
 
-def gathered(action: Callable[[], Value]) -> list[Value]:
+def gathered[Value](action: Callable[[], Value]) -> list[Value]:
     """Runs on every host. Each gets all the results, or the first mistake that any met."""
     if jax.process_count() == 1:
         return [action()]

@@ -29,7 +29,7 @@ _BATCH_PICTURES = 16
 
 
 @contextmanager
-def open_journal(workdir: Workdir, record: RunRecord, start: int) -> Iterator["Journal"]:
+def open_journal(workdir: Workdir, record: RunRecord, start: int) -> Iterator[Journal]:
     """Entries after step `start` are dropped: the run is about to take those steps again."""
     if not hosts.is_leader():
         yield Journal()

@@ -22,7 +22,7 @@ class OnnxPredictor(Predictor):
     session: Any = None
 
     @classmethod
-    def open(cls, path: Path) -> "OnnxPredictor":
+    def open(cls, path: Path) -> OnnxPredictor:
         try:
             session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
         except Exception as error:  # onnxruntime's errors share no other base
@@ -38,7 +38,7 @@ class OnnxPredictor(Predictor):
 
     def adjusted(
         self, size: int | None = None, proposals: int | None = None, **settings: Any
-    ) -> "Predictor":
+    ) -> Predictor:
         if any(value is not None for value in (size, proposals, *settings.values())):
             raise UserError("an ONNX model's size, resizing and limits are set when it is exported")
         return self

@@ -31,7 +31,7 @@ class Hyper(NamedTuple):
     loss: dict[str, Array]
 
     @classmethod
-    def of(cls, config: ConfigDict, steps: int) -> "Hyper":
+    def of(cls, config: ConfigDict, steps: int) -> Hyper:
         numbers = config.optimizer.to_dict() | {"steps": steps, "ema_decay": config.train.ema}
         loss = config.loss.to_dict() | {"batch_size": config.train.batch_size}
         numbers |= {"loss": loss, "clip_norm": numbers["clip_norm"] or np.inf}

@@ -7,7 +7,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import chain, islice
+from itertools import batched, chain, islice
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -170,7 +170,7 @@ class Predictor:
         chunk = size * (8 if self.resize == "short_side" and size > 1 else 1)
         prepared = mapped_ahead(self._prepare, images, default_workers(), reach=2 * chunk)
         running: deque[Iterator[Prediction]] = deque()
-        while part := list(islice(prepared, chunk)):
+        for part in batched(prepared, chunk, strict=False):
             running.append(self._start(part, size, score))
             if len(running) > batches_side_by_side():
                 yield from running.popleft()

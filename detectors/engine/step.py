@@ -28,7 +28,7 @@ class TrainState(NamedTuple):
     @classmethod
     def create(
         cls, variables: Variables, frozen: Sequence[str], optimizer: Optimizer, ema: bool
-    ) -> "TrainState":
+    ) -> TrainState:
         flat = flatten_dict(variables)
         fixed = {path: flat[path] for path in frozen_paths(list(flat), frozen)}
         rest = unflatten_dict({path: value for path, value in flat.items() if path not in fixed})

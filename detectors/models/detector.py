@@ -35,7 +35,7 @@ class Objects(NamedTuple):
     crowds: Float[Array, "*n m 4"]
 
     @classmethod
-    def of(cls, batch: Batch) -> "Objects":
+    def of(cls, batch: Batch) -> Objects:
         boxes, crowds = (
             jnp.where(mask[..., None], batch.boxes, 0) for mask in (batch.valid, batch.crowd)
         )

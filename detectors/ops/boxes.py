@@ -82,7 +82,8 @@ def _area(x1: Array, y1: Array, x2: Array, y2: Array) -> Array:
 
 def _intersection_and_union(a: Boxes, b: Boxes) -> tuple[Array, Array]:
     first, second = _corners(a), _corners(b)
-    low, high = map(jnp.maximum, first[:2], second[:2]), map(jnp.minimum, first[2:], second[2:])
+    low = map(jnp.maximum, first[:2], second[:2], strict=True)
+    high = map(jnp.minimum, first[2:], second[2:], strict=True)
     intersection = _area(*low, *high)
     return intersection, _area(*first) + _area(*second) - intersection
 

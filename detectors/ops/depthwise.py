@@ -16,7 +16,7 @@ def _multiply_add(
     x: Float[Array, "n h w c"], kernel: Float[Array, "s s 1 c"], stride: int, padding: Padding
 ) -> Float[Array, "n h_out w_out c"]:
     taps = window_taps(x, len(kernel), stride, padding)
-    return reduce(jnp.add, map(jnp.multiply, taps, kernel.reshape(len(taps), -1)))
+    return reduce(jnp.add, map(jnp.multiply, taps, kernel.reshape(len(taps), -1), strict=True))
 
 
 def _gradients(

@@ -71,7 +71,7 @@ def image_kernel_gradient(
 
     # XLA gives so small a result to one core, but runs two side by side.
     halves = (jnp.array_split(images, min(len(x), 2)) for images in (x, gradient))
-    return reduce(jnp.add, map(of_images, *halves))
+    return reduce(jnp.add, map(of_images, *halves, strict=True))
 
 
 def _unfused(function: Callable[..., Array], *arrays: Array) -> Array:

@@ -5,12 +5,10 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 StandIns = Mapping[str, Callable[..., Any]]
 
-_Arguments = ParamSpec("_Arguments")
-_Result = TypeVar("_Result")
 _stand_ins: ContextVar[StandIns | None] = ContextVar("stand_ins", default=None)
 
 
@@ -28,11 +26,13 @@ def is_exporting() -> bool:
     return _stand_ins.get() is not None
 
 
-def replaceable(op: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+def replaceable[**Arguments, Result](
+    op: Callable[Arguments, Result],
+) -> Callable[Arguments, Result]:
     """A stand-in gets all of the op's arguments, by position."""
 
     @wraps(op)
-    def call(*arguments: _Arguments.args, **options: _Arguments.kwargs) -> _Result:
+    def call(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
         if not (stand_in := (_stand_ins.get() or {}).get(op.__name__)):
             return op(*arguments, **options)
         bound = inspect.signature(op).bind(*arguments, **options)

@@ -129,7 +129,7 @@ class _Bins(NamedTuple):
     extent: Int[Array, "r s"]
 
     @classmethod
-    def between(cls, first: Array, last: Array, size: int, length: int) -> "_Bins":
+    def between(cls, first: Array, last: Array, size: int, length: int) -> _Bins:
         # Caffe's float32 arithmetic, whose rounding can move an edge by a cell.
         step = _quotient(jnp.maximum(last - first + 1, 1)[:, None], size)
         edges = jnp.arange(size + 1, dtype=jnp.float32) * step
@@ -151,7 +151,7 @@ class _Best(NamedTuple):
     value: Array
     cell: Array  # where the value is in the map
 
-    def against(self, other: "_Best") -> "_Best":
+    def against(self, other: "_Best") -> _Best:
         wins = (other.value > self.value) | ((other.value == self.value) & (other.cell < self.cell))
         return _Best(jnp.maximum(self.value, other.value), jnp.where(wins, other.cell, self.cell))
 

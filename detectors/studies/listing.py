@@ -19,7 +19,7 @@ def as_markdown(rows: Rows, notes: Sequence[str] = ()) -> str:
     cells = [[_markdown_text(cell) for cell in row] for row in rows]
     widths = [max(3, *map(len, column)) for column in zip(*cells, strict=True)]
     cells.insert(1, ["-" * width for width in widths])
-    lines = ["| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in cells]
+    lines = ["| " + " | ".join(map(str.ljust, row, widths, strict=True)) + " |" for row in cells]
     return "\n\n".join(["\n".join(lines), *map(_markdown_text, notes)]) + "\n"
 
 

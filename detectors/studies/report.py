@@ -38,11 +38,11 @@ class Subject:
     remark: str = ""
 
     @classmethod
-    def of(cls, folder: Path, evaluation: Evaluation) -> "Subject":
+    def of(cls, folder: Path, evaluation: Evaluation) -> Subject:
         return cls(folder, evaluation.metrics, _read_journal(folder), evaluation)
 
     @classmethod
-    def read(cls, folder: Path, data: Path | None = None) -> "Subject":
+    def read(cls, folder: Path, data: Path | None = None) -> Subject:
         journal = _read_journal(folder)
         if not (folder / "metrics.json").exists():
             if not journal:
@@ -130,7 +130,7 @@ def _details(evaluation: Evaluation) -> dict[str, Any]:
         "matrix": found.confusion[np.ix_([*shown, -1], [*shown, -1])].tolist(),
         "pictures": [
             _picture(examples[row], predictions[row], found.mistakes[row], found.threshold.score)
-            for row in worst
+            for row in worst.tolist()
             if found.mistakes[row] and examples[row].image.length
         ],
     }

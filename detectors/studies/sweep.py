@@ -37,7 +37,7 @@ class Sweep:
         count: int | None = None,
         seeds: int = 1,
         prune: bool | None = None,
-    ) -> "Sweep":
+    ) -> Sweep:
         """Listed values make a grid and ranges call for TPE. All but a grid are pruned."""
         parsed = parse_space(space, config)
         if "seed" in parsed and seeds > 1:

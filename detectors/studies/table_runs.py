@@ -40,7 +40,7 @@ class Run:
     proposer: "Run | None" = None
 
     @classmethod
-    def of(cls, recipe: Recipe, overrides: Mapping[str, str], seed: int, home: Path) -> "Run":
+    def of(cls, recipe: Recipe, overrides: Mapping[str, str], seed: int, home: Path) -> Run:
         """Its folder is named after what differs from the experiment, however that was spelt."""
         config, usual = recipe.config(overrides), flatten(load_config(recipe.experiment))
         config.seed += seed
@@ -54,7 +54,7 @@ class Run:
         return cls(config, home / "runs" / name, recipe.test, proposer)
 
     @property
-    def needed(self) -> list["Run"]:
+    def needed(self) -> list[Run]:
         """In the order of their training."""
         return [self.proposer, self] if self.proposer else [self]
 

@@ -76,7 +76,7 @@ class Bundle:
             draft.chmod(usual_mode)
 
     @classmethod
-    def of(cls, tensors: Tensors, metadata: dict[str, str]) -> "Bundle":
+    def of(cls, tensors: Tensors, metadata: dict[str, str]) -> Bundle:
         settings = json.loads(metadata[METADATA_KEY])
         if (version := settings.pop("format_version")) > FORMAT_VERSION:
             raise UserError(f"it has format {version}: upgrade jax-detectors")

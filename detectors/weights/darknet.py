@@ -136,7 +136,7 @@ def _unpack(path: Path, file: _File, records: list[_Record]) -> Arrays:
         stored = file.values[start : start + math.prod(shape)].reshape(
             [shape[axis] for axis in axes]
         )
-        array = arrays[name] = np.array(stored.transpose(np.argsort(axes)), order="C")
+        array = arrays[name] = np.array(stored.transpose(np.argsort(axes).tolist()), order="C")
         if not np.isfinite(array).all() or (name[-1] == "variance" and array.min() < -epsilon):
             raise UserError(
                 f"{path} is damaged, or for another network: see its {'/'.join(name[1:])}"

@@ -118,7 +118,7 @@ def _side(stated: Any) -> float:
     """0 for anything but a length."""
     try:
         return float(stated) if 0 < float(stated) < math.inf else 0
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         return 0
 
 

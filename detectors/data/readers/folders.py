@@ -20,7 +20,7 @@ _SPLIT_FOLDER = re.compile(rf"({'|'.join(SPLIT_NAMES)})(20\d\d)?")
 AddImage = Callable[[Builder, str, str, Path, Path | None], int]
 
 
-Parts = list[tuple["Pairs", str | None]]  # each with the split that all of it belongs to
+type Parts = list[tuple[Pairs, str | None]]  # each with the split that all of it belongs to
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Pairs:
     clashes: list[str]
 
     @classmethod
-    def find(cls, root: Path, label_suffix: str, anywhere: bool = False) -> "Pairs":
+    def find(cls, root: Path, label_suffix: str, anywhere: bool = False) -> Pairs:
         """In the usual folders, or `anywhere` below `root`."""
         clashes: list[str] = []
         image_folder, images = _index(root, IMAGE_FOLDERS, SUFFIXES, anywhere, {}, clashes)

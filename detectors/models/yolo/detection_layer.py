@@ -132,7 +132,7 @@ class DetectionLayer(OutputLayer):
         return [("detection", {**shape, **flags, **loss})]
 
     @classmethod
-    def from_sections(cls, sections: Sequence[Section], num_classes: int) -> "DetectionLayer":
+    def from_sections(cls, sections: Sequence[Section], num_classes: int) -> DetectionLayer:
         [section] = sections
         loss = {ours: section.number(theirs, 1) for theirs, ours in _OPTIONS.items()}
         loss |= {"box_size": loss["box_centre"], "rescore": float(section.flag("rescore"))}

@@ -93,7 +93,7 @@ class RegionLayer(OutputLayer):
         ]
 
     @classmethod
-    def from_sections(cls, sections: Sequence[Section], num_classes: int) -> "RegionLayer":
+    def from_sections(cls, sections: Sequence[Section], num_classes: int) -> RegionLayer:
         [section] = sections
         loss = {ours: section.number(theirs, usual) for theirs, (ours, usual) in _OPTIONS.items()}
         return cls(num_classes, read_anchors(section), section.flag("softmax"), PAPER_LOSS | loss)

@@ -87,7 +87,7 @@ class YoloLayer(OutputLayer):
         return entries
 
     @classmethod
-    def from_sections(cls, sections: Sequence[Section], num_classes: int) -> "YoloLayer":
+    def from_sections(cls, sections: Sequence[Section], num_classes: int) -> YoloLayer:
         anchors = []
         for section in sections:
             everything = read_anchors(section)
