@@ -211,6 +211,7 @@ _RULES: dict[str, Rule] = {
     "ne": lambda graph, step, a, b: graph.add("Not", graph.add("Equal", a, b)),
     "rem": lambda graph, step, a, b: graph.add("Mod", a, b, fmod=1),
     "rsqrt": lambda graph, step, x: graph.add("Reciprocal", graph.add("Sqrt", x)),
+    "log2": lambda graph, step, x: graph.add("Div", graph.add("Log", x), np.log(np.array(2, "f"))),
     "square": lambda graph, step, x: graph.add("Mul", x, x),
     "integer_pow": lambda graph, step, x: graph.add("Pow", x, np.array(step.params["y"], "f")),
 }
