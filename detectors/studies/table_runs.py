@@ -37,7 +37,7 @@ class Run:
     config: ConfigDict
     folder: Path
     test: Mapping[str, Any]
-    proposer: "Run | None" = None
+    proposer: Run | None = None
 
     @classmethod
     def of(cls, recipe: Recipe, overrides: Mapping[str, str], seed: int, home: Path) -> Run:

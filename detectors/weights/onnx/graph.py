@@ -15,7 +15,7 @@ Value = str | np.ndarray  # the name of a node's output, or a constant
 
 
 class Graph:
-    def __init__(self, outer: "Graph | None" = None) -> None:
+    def __init__(self, outer: Graph | None = None) -> None:
         """A branch of an `outer` graph shares its constants."""
         self.nodes: list[onnx.NodeProto] = []
         self.constants: dict[Any, onnx.TensorProto] = outer.constants if outer else {}
