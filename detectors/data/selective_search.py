@@ -24,7 +24,7 @@ class SelectiveSearch:
     side: int = 500  # the longer one, at which an image is searched
 
     @classmethod
-    def named(cls, source: str) -> "SelectiveSearch | None":
+    def named(cls, source: str) -> SelectiveSearch | None:
         """`selective_search`, or `selective_search:300` for another side."""
         if not source.startswith(NAME):
             return None

@@ -151,7 +151,7 @@ class _Best(NamedTuple):
     value: Array
     cell: Array  # where the value is in the map
 
-    def against(self, other: "_Best") -> _Best:
+    def against(self, other: _Best) -> _Best:
         wins = (other.value > self.value) | ((other.value == self.value) & (other.cell < self.cell))
         return _Best(jnp.maximum(self.value, other.value), jnp.where(wins, other.cell, self.cell))
 
