@@ -17,7 +17,6 @@ from detectors.ops.winograd import Parts, transformed_kernel
 from detectors.structures import Detections
 
 _FEWEST_WEIGHTS = 2**20  # in 3x3 kernels, for their transforms to repay tracing the network again
-_NARROW_PRODUCT = 256  # for one image, XLA leaves up to this many features to one core
 
 
 class Network:
@@ -62,10 +61,9 @@ class Network:
         if jax.default_backend() != "cpu" or weights < _FEWEST_WEIGHTS:
             return {}
         wanted = flatten_dict(_wanted_kernels.eval_shape(*self._static, self._variables, *inputs))
-        for *layer, tile in wanted.keys() - self._transformed.keys():
+        for *layer, form in wanted.keys() - self._transformed.keys():
             kernel = self._kernels[*layer, "kernel"]
-            parts = 2 if kernel.shape[-1] <= _NARROW_PRODUCT else 1
-            self._transformed[*layer, tile] = transformed_kernel(kernel, int(tile), parts)
+            self._transformed[*layer, form] = transformed_kernel(kernel, *map(int, form.split()))
         return {WINOGRAD: unflatten_dict({path: self._transformed[path] for path in wanted})}
 
 

@@ -10,13 +10,13 @@ from jax.nn.initializers import Initializer
 from jaxtyping import Array, Float
 
 from detectors import ops
-from detectors.ops.convolution import fixed_kernel_tile
+from detectors.ops.convolution import fixed_kernel_form
 from detectors.ops.windows import wants_cpu_path, window_taps
 from detectors.ops.winograd import Parts, winograd_conv
 
 Map = Float[Array, "n h w c"]
 
-# Kernels that were transformed beforehand, by tile. While mutable, layers note what they want.
+# Kernels that were transformed beforehand, by form. While mutable, layers note what they want.
 WINOGRAD = "winograd"
 
 
@@ -134,13 +134,14 @@ class ConvBlock(Weighted):
             raise ValueError(f"{self.groups} groups do not divide the channels")
         shape = (self.size, self.size, x.shape[-1] // self.groups, self.features)
         kernel = self.param("kernel", self.kernel_init, shape)
-        if tile := fixed_kernel_tile(x, kernel, self.stride, self.padding, self.dilation):
-            kernels: Parts | None = self.get_variable(WINOGRAD, str(tile))
+        if form := fixed_kernel_form(x, kernel, self.stride, self.padding, self.dilation):
+            name = " ".join(map(str, form))
+            kernels: Parts | None = self.get_variable(WINOGRAD, name)
             if kernels is not None:
                 pad = 1 if self.padding is None else self.padding
                 return winograd_conv(x, kernels, ((pad, pad), (pad, pad)))
             if self.is_mutable_collection(WINOGRAD) and not self.is_initializing():
-                self.put_variable(WINOGRAD, str(tile), None)
+                self.put_variable(WINOGRAD, name, None)
         return ops.conv(x, kernel, self.stride, self.padding, self.dilation)
 
 

@@ -15,13 +15,20 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from detectors.ops.depthwise import depthwise_conv
-from detectors.ops.direct import COLOURS, direct_conv, image_kernel_gradient
+from detectors.ops.first_layer import (
+    COLOURS,
+    FEW_FEATURES,
+    image_kernel_gradient,
+    narrow_image_conv,
+)
 from detectors.ops.windows import Padding, padded_for, taps_along, wants_cpu_path
 from detectors.ops.winograd import transformed_kernel, winograd_conv
 
 Algorithm = Literal["xla", "matmul", "direct", "winograd2", "winograd3", "winograd4", "depthwise"]
 
-_TILES_PER_READ = 20  # reading a kernel from memory takes as long as using it on this many tiles
+_TILES_PER_READ = 10  # reading a kernel from memory takes as long as using it on this many tiles
+# For few tiles, XLA reads a kernel in place, and the long rows of a large one miss the cache.
+_FEW_TILES, _MANY_CHANNELS, _PART_FEATURES = 200, 256, 32
 
 
 class _Geometry(NamedTuple):
@@ -58,20 +65,22 @@ def conv(
     return _conv(x, kernel.astype(x.dtype), geometry, algorithm)
 
 
-def fixed_kernel_tile(
+def fixed_kernel_form(
     x: Array, kernel: Array, stride: int, padding: int | None, dilation: int
-) -> int | None:
-    """The Winograd tile for a kernel that is transformed only once, if that is the fastest way."""
+) -> tuple[int, int] | None:
+    """The tile and parts of a kernel that is transformed once, if Winograd is the fastest way."""
     geometry = _geometry(x, kernel, stride, padding, dilation)
     is_winograd = _candidates(x, kernel, geometry)[0].startswith("winograd")
     if not (is_winograd and wants_cpu_path(x)) or _is_one_window(x, kernel, geometry):
         return None
 
-    def cost(tile: int) -> int:
-        tiles = len(x) * math.prod(-(-side // tile) for side in x.shape[1:3])
-        return (tile + 2) ** 2 * (tiles + _TILES_PER_READ)
+    def tiles(tile: int) -> int:
+        return len(x) * math.prod(-(-side // tile) for side in x.shape[1:3])
 
-    return min((4, 3, 2), key=cost)
+    tile = min((4, 3, 2), key=lambda tile: (tile + 2) ** 2 * (tiles(tile) + _TILES_PER_READ))
+    channels, features = kernel.shape[2:]
+    is_split = tiles(tile) <= _FEW_TILES and channels >= _MANY_CHANNELS
+    return tile, max(features // _PART_FEATURES, 1) if is_split else 1
 
 
 def _geometry(
@@ -152,7 +161,9 @@ def _matmul(x: Array, kernel: Array, geometry: _Geometry) -> Array:
 
 
 def _direct(x: Array, kernel: Array, geometry: _Geometry) -> Array:
-    return direct_conv(x, kernel, geometry.stride, geometry.padding)
+    if x.shape[-1] <= COLOURS and kernel.shape[-1] < FEW_FEATURES:
+        return narrow_image_conv(x, kernel, geometry.stride, geometry.padding)
+    return _xla(x, kernel, geometry)
 
 
 def _direct_gradients(

@@ -7,7 +7,7 @@ Axes: n images, h and w rows and columns, c and k input and output channels, p p
 """
 
 import math
-from functools import cache, partial, reduce
+from functools import cache, partial
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +16,7 @@ from jaxtyping import Array, Float
 
 from detectors.ops.windows import Padding, output_size, stacked_taps
 
-Parts = list[Float[Array, "p c k"]]  # each has some of the positions
+Parts = list[Float[Array, "p c k"]]  # each has some of the output channels
 
 # Interpolation points. Small ones, in reciprocal pairs, keep float32 rounding low.
 _POINTS = (0.0, 1.0, -1.0, 0.5, -2.0)
@@ -24,16 +24,16 @@ _POINTS = (0.0, 1.0, -1.0, 0.5, -2.0)
 
 @partial(jax.jit, static_argnums=(1, 2))
 def transformed_kernel(kernel: Float[Array, "3 3 c k"], tile: int, parts: int = 1) -> Parts:
-    """`tile` is the side of an output tile: 2, 3 or 4. XLA can run `parts` side by side."""
-    taps = kernel.reshape(9, *kernel.shape[2:])
-    return [_transform(rows, taps) for rows in np.array_split(_matrix("kernel", tile), parts)]
+    """`tile` is the side of an output tile: 2, 3 or 4."""
+    transformed = _transform(_matrix("kernel", tile), kernel.reshape(9, *kernel.shape[2:]))
+    return jnp.array_split(transformed, parts, axis=-1)
 
 
 @partial(jax.jit, static_argnums=2)
 def winograd_conv(
     x: Float[Array, "n h w c"], kernels: Parts, padding: Padding
 ) -> Float[Array, "n h_out w_out k"]:
-    tile = math.isqrt(sum(map(len, kernels))) - 2
+    tile = math.isqrt(len(kernels[0])) - 2
     n, height, width, channels = x.shape
     (top, bottom), (left, right) = padding
     rows, columns = output_size(height, 3, 1, padding[0]), output_size(width, 3, 1, padding[1])
@@ -41,15 +41,9 @@ def winograd_conv(
     patches = stacked_taps(x, tile + 2, tile, whole_tiles)
     positions, _, tile_rows, tile_columns, _ = patches.shape
 
-    patches = patches.reshape(positions, -1, channels)
-    before = np.array_split(_matrix("input", tile), len(kernels))
-    after = np.array_split(_matrix("output", tile), len(kernels), axis=1)
-    outputs = reduce(
-        jnp.add,
-        (
-            _transform(last, _transform(first, patches) @ part)
-            for first, part, last in zip(before, kernels, after, strict=True)
-        ),
+    inputs = _transform(_matrix("input", tile), patches.reshape(positions, -1, channels))
+    outputs = jnp.concatenate(
+        [_transform(_matrix("output", tile), inputs @ part) for part in kernels], axis=-1
     )
     return _join_tiles(
         tile, rows, columns, outputs.reshape(tile**2, n, tile_rows, tile_columns, -1)

@@ -1,6 +1,4 @@
-"""Convolution without patches, for large maps with few channels on a CPU.
-
-A row's pixels and channels become one axis, so that a kernel's row is one run of memory.
+"""Convolution of an image on a CPU, whose few channels leave vectors mostly empty.
 
 Axes: n images, h and w rows and columns, s the kernel's side, c and k input and output channels.
 """
@@ -17,18 +15,19 @@ from jaxtyping import Array, Float
 from detectors.ops.windows import Padding, output_size, padded_for, taps_along
 
 COLOURS = 3  # no more channels than this make an image, and too few to fill a vector
-_ONE_CORE_FEATURES = 64  # XLA shares a convolution among cores only if it has more
+FEW_FEATURES = 32  # from here on, XLA's own convolution is the faster
 
 
-def direct_conv(
+def narrow_image_conv(
     x: Float[Array, "n h w c"], kernel: Float[Array, "s s c k"], stride: int, padding: Padding
 ) -> Float[Array, "n h_out w_out k"]:
+    """A row's pixels and channels become one axis, so that a kernel's row is one run of memory."""
     size, _, channels, features = kernel.shape
     x = jnp.pad(x, ((0, 0), *padding, (0, 0)))
     rows, columns = (output_size(side, size, stride, (0, 0)) for side in x.shape[1:3])
 
-    # Neighbouring outputs of an image are computed as one, by shifted copies of the kernel.
-    together = math.gcd(columns, 2 if features >= 16 else 4) if channels <= COLOURS else 1
+    # Neighbouring outputs are computed as one, by shifted copies of the kernel.
+    together = math.gcd(columns, 2 if features >= 16 else 4)
     gaps = [(stride * pixel, stride * (together - 1 - pixel)) for pixel in range(together)]
     kernel = jnp.concatenate([jnp.pad(kernel, ((0, 0), gap, (0, 0), (0, 0))) for gap in gaps], 3)
 
@@ -41,12 +40,7 @@ def direct_conv(
             dimension_numbers=("NHWC", "HWIO", "NHWC"),
         )
 
-    bands = [x]
-    if channels > COLOURS and features <= _ONE_CORE_FEATURES and rows > 1:
-        cut = rows // 2 * stride
-        bands = [x[:, : cut - stride + size], x[:, cut:]]
-    y = jnp.concatenate([_unfused(on_flat_rows, band, kernel) for band in bands], axis=1)
-    return y.reshape(len(x), rows, columns, features)
+    return _unfused(on_flat_rows, x, kernel).reshape(len(x), rows, columns, features)
 
 
 def image_kernel_gradient(
