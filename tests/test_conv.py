@@ -85,6 +85,16 @@ def test_groups_and_dilation_equal_a_dense_kernel_with_gaps(size, stride, groups
     )
 
 
+@pytest.mark.parametrize(("size", "padding"), [(3, 0), (3, 2), (3, 4), (2, 1), (4, 1)])
+def test_depthwise_with_any_padding_equals_xla(size, padding):
+    rng = np.random.default_rng(0)
+    x, kernel = (rng.standard_normal(s, np.float32) for s in ((2, 9, 8, 4), (size, size, 1, 4)))
+    ours, reference = (
+        partial(ops.conv, padding=padding, algorithm=name) for name in ("depthwise", "xla")
+    )
+    assert_same_with_gradients(ours, reference, x, kernel)
+
+
 @pytest.mark.parametrize(
     ("algorithm", "channels"), [("winograd4", 4), ("direct", 4), ("direct", 3)]
 )

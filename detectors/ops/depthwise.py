@@ -4,6 +4,7 @@ Axes: n images, h and w rows and columns, s the kernel's side, c channels.
 """
 
 from functools import reduce
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -23,9 +24,13 @@ def _gradients(
     stride: int, padding: Padding, inputs: tuple[Array, Array], gradient: Array
 ) -> tuple[Array, Array]:
     x, kernel = inputs
-    _, backward = jax.vjp(lambda x: _multiply_add(x, kernel, stride, padding), x)
-    padded = padded_for(x, len(kernel), stride, padding)
-    return backward(gradient)[0], _kernel_gradient(padded, gradient, len(kernel), stride)
+    size = len(kernel)
+    if stride == 1:  # autodiff pads every tap, and works the gradient out afresh for each
+        rest = tuple((size - 1 - before, size - 1 - after) for before, after in padding)
+        of_x = _multiply_add(gradient, kernel[::-1, ::-1], 1, cast(Padding, rest))
+    else:
+        [of_x] = jax.vjp(lambda x: _multiply_add(x, kernel, stride, padding), x)[1](gradient)
+    return of_x, _kernel_gradient(padded_for(x, size, stride, padding), gradient, size, stride)
 
 
 def _kernel_gradient(padded: Array, gradient: Array, size: int, stride: int) -> Array:
