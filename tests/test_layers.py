@@ -3,10 +3,12 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from detectors import ops
 from detectors.models.darknet import DarknetModel
 from detectors.nets import cfg_text
 from detectors.nets.darknet import Conv, ConvStack, Pool
 from detectors.nets.layers import ConvBlock
+from detectors.ops.winograd import transformed_kernel, winograd_conv
 from tests.helpers import assert_trees_close
 
 
@@ -50,4 +52,43 @@ def test_pooling_before_batch_norm_changes_no_value_or_gradient(network, monkeyp
     actual = outcome()
     monkeypatch.setattr(ConvBlock, "pools_early", lambda *_: False)
     assert_trees_close(actual, outcome(), 1e-4)
-    assert len(early) == 2
+    assert len(early) == 2 * (jax.default_backend() == "cpu")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_widening_layer_equals_batch_norm_of_its_product(seed):
+    rng = np.random.default_rng(seed)
+    channels = int(rng.integers(2, 33))
+    block = ConvBlock(4 * channels, activation="swish")
+    x = rng.normal(rng.normal(size=channels), 1, (3, 9, 7, channels)).astype(np.float32)
+    shapes = jax.eval_shape(block.init, jax.random.key(0), x)
+    variables = jax.tree.map(lambda x: rng.standard_normal(x.shape, np.float32), shapes)
+
+    def ours(params, x):
+        y, updated = block.apply(variables | {"params": params}, x, mutable="batch_stats")
+        return jnp.sin(y).mean(), (y, updated["batch_stats"]["norm"])
+
+    def reference(params, x):
+        y = x @ params["kernel"][0, 0]
+        found = {"mean": y.mean((0, 1, 2)), "variance": y.var((0, 1, 2))}
+        y = (y - found["mean"]) / jnp.sqrt(found["variance"] + 1e-5)
+        y = jax.nn.swish(y * params["norm"]["scale"] + params["norm"]["bias"])
+        before = variables["batch_stats"]["norm"]
+        return jnp.sin(y).mean(), (y, jax.tree.map(lambda a, b: 0.9 * a + 0.1 * b, before, found))
+
+    outcomes = (
+        jax.jit(jax.grad(f, (0, 1), has_aux=True))(variables["params"], x)
+        for f in (ours, reference)
+    )
+    assert_trees_close(*outcomes, 1e-4)
+
+
+@pytest.mark.parametrize(("side", "features"), [(4, 64), (7, 100), (13, 20)])
+def test_a_kernel_transformed_in_parts_gives_the_same_map(side, features):
+    rng = np.random.default_rng(0)
+    x, kernel = (
+        rng.standard_normal(s, np.float32) for s in ((1, 13, side, 256), (3, 3, 256, features))
+    )
+    parts = transformed_kernel(kernel, tile=4, parts=max(features // 32, 1))
+    expected = ops.conv(x, kernel, algorithm="xla")
+    assert_trees_close(winograd_conv(x, parts, ((1, 1), (1, 1))), expected, 2e-5)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY
+from functools import partial
 
 import flax.linen as nn
 import jax
@@ -10,6 +11,7 @@ from jax.nn.initializers import Initializer
 from jaxtyping import Array, Float
 
 from detectors import ops
+from detectors.nets.batch_norm import BatchNorm, Moments, moments, projected_moments
 from detectors.ops.convolution import fixed_kernel_form
 from detectors.ops.windows import wants_cpu_path, window_taps
 from detectors.ops.winograd import Parts, winograd_conv
@@ -35,6 +37,8 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 }
 
 _NEVER_FALLING = ("leaky", "relu", "linear", "logistic")
+# A 1x1 layer that widens so few channels so much finds its norm's statistics sooner in its input.
+_FEW_CHANNELS, _WIDENING = 32, 3
 
 _HE_NORMAL = nn.initializers.variance_scaling(2, "fan_in", "normal")
 
@@ -42,41 +46,6 @@ _HE_NORMAL = nn.initializers.variance_scaling(2, "fan_in", "normal")
 def scaled(channels: int, width: float) -> int:
     """A layer's channel count in a network `width` times as wide as the paper's."""
     return max(round(channels * width), 1)
-
-
-class BatchNorm(nn.Module):
-    """Batch normalisation in float32, without a training flag.
-
-    It uses the batch's statistics when the caller makes `batch_stats` mutable, and the stored ones
-    otherwise. A layer whose statistics come in the `frozen_stats` collection always uses those.
-    """
-
-    epsilon: float = 1e-5
-    momentum: float = 0.9
-
-    def __call__(self, x: Map) -> Map:
-        gain, shift = self.gain_and_shift(x)
-        return (x.astype(jnp.float32) * gain + shift).astype(x.dtype)
-
-    @nn.compact
-    def gain_and_shift(self, x: Map) -> tuple[Array, Array]:
-        """One multiply-add per value, which also leaves the backward pass only two reductions."""
-        shape = x.shape[-1:]
-        scale = self.param("scale", nn.initializers.ones, shape)
-        bias = self.param("bias", nn.initializers.zeros, shape)
-        collection = "frozen_stats" if self.has_variable("frozen_stats", "mean") else "batch_stats"
-        stored_mean = self.variable(collection, "mean", jnp.zeros, shape)
-        stored_variance = self.variable(collection, "variance", jnp.ones, shape)
-
-        mean, variance = stored_mean.value, stored_variance.value
-        if self.is_mutable_collection(collection) and not self.is_initializing():
-            exact = x.astype(jnp.float32)
-            mean = exact.mean(axis=(0, 1, 2))
-            variance = jnp.maximum(jnp.square(exact).mean(axis=(0, 1, 2)) - jnp.square(mean), 0)
-            stored_mean.value += (1 - self.momentum) * (mean - stored_mean.value)
-            stored_variance.value += (1 - self.momentum) * (variance - stored_variance.value)
-        gain = scale * jax.lax.rsqrt(variance + self.epsilon)
-        return gain, bias - mean * gain
 
 
 class Weighted(nn.Module):
@@ -112,28 +81,50 @@ class ConvBlock(Weighted):
 
     @nn.compact
     def __call__(self, x: Map) -> Map:
-        return self.finish(self._convolved(x))
+        if not self._folds_norm(x):
+            return self.finish(self._convolved(x))
+        kernel = self._kernel(x)
+        gain, shift = self._gain_and_shift(partial(projected_moments, x, kernel[0, 0]))
+        return ACTIVATIONS[self.activation](ops.conv(x, kernel * gain) + shift)
 
     @nn.nowrap
     def pools_early(self, x: Map) -> bool:
         """Whether `with_max_pool` applies, and pays."""
-        training = self.is_mutable_collection("batch_stats") and not self.is_initializing()
-        return training and self.norm and self.activation in _NEVER_FALLING and wants_cpu_path(x)
+        return self._trains_norm_on_cpu(x) and self.activation in _NEVER_FALLING
 
     @nn.compact
     def with_max_pool(self, x: Map, pool: Callable[[Map], Map]) -> tuple[Map, Map]:
         """The output, and that pooled. The pool goes first, and spares the norm most of the map."""
         x, activation = self._convolved(x), ACTIVATIONS[self.activation]
-        gain, shift = BatchNorm(self.epsilon, name="norm").gain_and_shift(x)
+        gain, shift = self._gain_and_shift(partial(moments, x))
         sign = jnp.where(gain < 0, -1, 1)  # a negative gain makes the smallest value the largest
         return activation(x * gain + shift), activation(pool(x * sign) * (gain * sign) + shift)
 
     @nn.nowrap
-    def _convolved(self, x: Map) -> Map:
+    def _folds_norm(self, x: Map) -> bool:
+        is_pointwise = (self.size, self.stride, self.groups) == (1, 1, 1) and not self.padding
+        widens = x.shape[-1] <= min(_FEW_CHANNELS, self.features // _WIDENING)
+        return is_pointwise and widens and self._trains_norm_on_cpu(x)
+
+    @nn.nowrap
+    def _trains_norm_on_cpu(self, x: Map) -> bool:
+        training = self.is_mutable_collection("batch_stats") and not self.is_initializing()
+        return training and self.norm and wants_cpu_path(x)
+
+    @nn.nowrap
+    def _gain_and_shift(self, of_batch: Callable[[], Moments]) -> tuple[Array, Array]:
+        return BatchNorm(self.epsilon, name="norm").gain_and_shift(self.features, of_batch)
+
+    @nn.nowrap
+    def _kernel(self, x: Map) -> Array:
         if x.shape[-1] % self.groups or self.features % self.groups:
             raise ValueError(f"{self.groups} groups do not divide the channels")
         shape = (self.size, self.size, x.shape[-1] // self.groups, self.features)
-        kernel = self.param("kernel", self.kernel_init, shape)
+        return self.param("kernel", self.kernel_init, shape)
+
+    @nn.nowrap
+    def _convolved(self, x: Map) -> Map:
+        kernel = self._kernel(x)
         if form := fixed_kernel_form(x, kernel, self.stride, self.padding, self.dilation):
             name = " ".join(map(str, form))
             kernels: Parts | None = self.get_variable(WINOGRAD, name)

@@ -5,7 +5,7 @@ import numpy as np
 from detectors.errors import UserError
 from detectors.models.faster_rcnn import TORCHVISION_FPN
 from detectors.models.ssd import TORCHVISION_SSD300
-from detectors.nets.layers import BatchNorm
+from detectors.nets.batch_norm import BatchNorm
 from detectors.weights.bundle import Bundle
 from detectors.weights.torch_names import RESNET, VGG, Tensors, as_variables
 
