@@ -3,6 +3,7 @@
 import dataclasses
 import pkgutil
 from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -172,8 +173,7 @@ class Detector(nn.Module):
 
     @nn.nowrap
     def initial_variables(self, seed: int) -> Variables:
-        """Runs the initialisers alone, which is quicker than compiling the network for them."""
-        return dict(self.lazy_init(jax.random.key(seed), self.sample_input()))
+        return _initial_variables(self, jax.random.key(seed))
 
     @nn.nowrap
     def variable_shapes(self) -> Variables:
@@ -182,6 +182,12 @@ class Detector(nn.Module):
     @nn.nowrap
     def sample_input(self) -> jax.ShapeDtypeStruct:
         return jax.ShapeDtypeStruct((1, self.canvas.height, self.canvas.width, 3), jnp.uint8)
+
+
+@partial(jax.jit, static_argnums=0)
+def _initial_variables(detector: Detector, key: Array) -> Variables:
+    """One program, from which the compiler drops all but the initialisers."""
+    return dict(detector.init(key, jnp.zeros_like(detector.sample_input())))
 
 
 def whole(images: Images) -> Windows:
