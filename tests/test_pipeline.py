@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from detectors.data import pipeline
 from detectors.data.augment import Augmentation
 from detectors.data.formats import read_dataset
 from detectors.data.framing import Framing
@@ -79,7 +80,7 @@ def test_boxes_follow_their_pixels(resize, augmentation):
     example, seen = example_of(140, 90, [10, 20, 60, 50]), 0
     for seed in range(200):
         canvas, boxes, *_ = augmentation.apply(
-            example, pixels, Framing(Canvas(96, 128), resize), np.random.default_rng(seed)
+            example, lambda _: pixels, Framing(Canvas(96, 128), resize), np.random.default_rng(seed)
         )
         rows, columns = np.nonzero((canvas[..., 0] > 127) & (canvas[..., 1] == 0))
         if len(boxes) and len(rows):
@@ -89,6 +90,28 @@ def test_boxes_follow_their_pixels(resize, augmentation):
             assert len(rows) < 100
         seen += len(boxes)
     assert 100 < seen < 200
+
+
+@pytest.mark.parametrize("mosaic", [0, 0.5])
+def test_boxes_follow_photographs_that_are_decoded_for_each_draw(mosaic, tmp_path, monkeypatch):
+    pixels = np.zeros((480, 640, 3), np.uint8)
+    pixels[96:320, 64:400] = 255
+    Image.fromarray(pixels).save(tmp_path / "a.jpg")
+    example = replace(
+        example_of(640, 480, [64, 96, 400, 320]), image=ImageFile.probe(tmp_path / "a.jpg")
+    )
+    augmentation = replace(PLAIN, scale=(0.25, 2.0), flip=0.5, mosaic=mosaic, min_visible=0)
+    monkeypatch.setattr(pipeline, "_CACHE_BYTES", 0)
+    batch = TrainingBatches([example], 32, [Framing(Canvas(128, 128))], augmentation, 0).batch(0)
+    for image, boxes, valid in zip(batch.images, batch.boxes, batch.valid, strict=True):
+        inner, outer = np.zeros((2, 128, 128), bool)
+        for x1, y1, x2, y2 in boxes[valid].round().astype(int):
+            inner[y1 + 1 : max(y2 - 1, 0), x1 + 1 : max(x2 - 1, 0)] = True
+            outer[max(y1 - 1, 0) : y2 + 1, max(x1 - 1, 0) : x2 + 1] = True
+        white = image[..., 0] > 192
+        assert white[inner].all()
+        assert not white[~outer].any()
+    assert batch.valid.any(axis=1).sum() > 24
 
 
 def test_colour_jitter_stays_in_its_range():

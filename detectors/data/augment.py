@@ -1,6 +1,7 @@
 """Random placement on the canvas, in the manner of Darknet's `load_data_detection` and of SSD."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -14,6 +15,8 @@ from detectors.data.photometric import Photometric
 from detectors.data.placement import Boxes, Placement
 from detectors.data.records import Example
 from detectors.structures import Canvas
+
+Read = Callable[[float], Pixels]  # the whole image, with enough pixels to draw it at this scale
 
 _CROP_IOUS = (0.1, 0.3, 0.5, 0.7, 0.9, 0.0)
 _CROP_TRIES, _SMALLEST_CROP = 50, 0.3
@@ -50,7 +53,7 @@ class Augmentation(Photometric):
     def apply(
         self,
         example: Example,
-        pixels: Pixels,
+        read: Read,
         framing: Framing,
         rng: np.random.Generator,
         onto: Pixels | None = None,
@@ -59,7 +62,7 @@ class Augmentation(Photometric):
         view, size = self._view(example, rng), (example.image.width, example.image.height)
         canvas = framing.canvas_for(*size) if onto is None else Canvas(*onto.shape[1::-1])
         placement = self._place(size, view, framing, canvas, rng)
-        visible = placement.visible_part(pixels, partial(self.recolour, rng=rng))
+        visible = placement.visible_part(read(placement.scale), partial(self.recolour, rng=rng))
         pixels = placement.on_canvas(self.distort(visible, rng), onto)
         boxes = placement.to_canvas(example.boxes)
         clipped = boxes.clip(0, placement.canvas * 2)

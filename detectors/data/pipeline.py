@@ -10,7 +10,7 @@ from typing import NamedTuple, cast
 import grain
 import numpy as np
 
-from detectors.data.augment import Augmentation, Augmented
+from detectors.data.augment import Augmentation, Augmented, Read
 from detectors.data.framing import Framing
 from detectors.data.images import Pixels
 from detectors.data.mosaic import Draw, mixup, mosaic
@@ -26,7 +26,12 @@ _EPOCHS = 2**32  # as good as endless; Grain cannot mix datasets that are
 
 class _Pool(NamedTuple):
     examples: Sequence[Example]
-    pixels: Callable[[Example], Pixels]
+    pixels: Callable[[Example], Pixels] | None  # if an image may be drawn again
+
+    def reader(self, example: Example) -> Read:
+        if kept := self.pixels:
+            return lambda _: kept(example)
+        return partial(example.image.read, rough=True)
 
 
 class TrainingBatches:
@@ -80,15 +85,15 @@ class TrainingBatches:
         examples = self.examples(step)
         canvas = framing.canvas_for(examples[0].image.width, examples[0].image.height)
         batch = Batch.blank(len(examples), canvas, self._capacity, self._proposals)
-        # Where images must be decoded, they are mixed with their batch-mates, at no further cost.
-        pool = (
-            _Pool(self._examples, self._kept)
-            if self._kept
-            else _Pool(examples, cache(self._decode))
-        )
+        augmentation = self._augmentation
+        mixes = step < self._mixed_steps and bool(augmentation.mosaic or augmentation.mixup)
+        if self._kept:
+            pool = _Pool(self._examples, self._kept)
+        else:  # images are then mixed with their batch-mates, which takes no further decoding
+            pool = _Pool(examples, cache(self._decode) if mixes else None)
         for row in self._rows:
             rng = np.random.default_rng([self._seed, _AUGMENT_STREAM, step, row])
-            onto, mixes = cast(Pixels, batch.images[row]), step < self._mixed_steps
+            onto = cast(Pixels, batch.images[row])
             drawn = self._drawn(examples[row], pool, framing, onto, mixes, rng)
             batch.windows[row] = drawn.window
             filled = row, slice(len(drawn.boxes))
@@ -120,7 +125,7 @@ class TrainingBatches:
         augmentation, room = self._augmentation, self._capacity - _rows_needed(first)
 
         def draw(example: Example) -> Draw:
-            return partial(augmentation.apply, example, pool.pixels(example), framing, rng)
+            return partial(augmentation.apply, example, pool.reader(example), framing, rng)
 
         def partners(chance: float, count: int) -> list[Example]:
             """None if their objects would not fit the batch, so that no label is dropped."""

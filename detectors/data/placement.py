@@ -33,6 +33,11 @@ class Placement:
         """The part of the canvas that the image fills."""
         return np.array(self._corners, np.float32)
 
+    @property
+    def scale(self) -> float:
+        """Along the axis where it is the larger."""
+        return max(self.size[0] / self.original[0], self.size[1] / self.original[1])
+
     def visible_part(self, pixels: Pixels, recolour: Recolour = np.asarray) -> Pixels:
         """What the canvas shows of `pixels`, which hold the whole image at any resolution."""
         x1, y1, x2, y2 = self._corners
