@@ -75,7 +75,8 @@ class Augmentation(Photometric):
         objects, proposals = (clipped[rows], example.labels[rows], example.crowd[rows]), boxes[:0]
         if example.proposals is not None:
             proposals = placement.to_canvas(example.proposals).clip(0, placement.canvas * 2)
-        return Augmented(pixels, *objects, placement.window, proposals[areas(proposals) > 0])
+            proposals = proposals[areas(proposals) > 0]
+        return Augmented(pixels, *objects, placement.window, proposals)
 
     def _view(self, example: Example, rng: np.random.Generator) -> np.ndarray:
         """The box, in the image's pixels, that takes the place of the whole image."""

@@ -40,8 +40,7 @@ class Photometric:
         # A byte's hue can rise a little past a whole turn, but cannot fall below zero. So each
         # third of a turn rotates the channels, and their reverse order turns the other way.
         there, back = _VIA_HSV if turn >= 0 else _VIA_MIRRORED_HSV
-        change = np.diag([1, *gains, 0])[:3]
-        change[0, 3] = abs(turn)
+        change = np.array([[1, 0, 0, abs(turn)], [0, gains[0], 0, 0], [0, 0, gains[1], 0]])
         hsv = cv2.cvtColor(pixels.reshape(1, -1, 3), there)  # the end of each row is slow
         pixels = cv2.cvtColor(cv2.transform(hsv, change), back, hsv).reshape(pixels.shape)
         return np.roll(pixels, thirds, axis=2) if thirds else pixels

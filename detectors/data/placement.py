@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -50,10 +51,9 @@ class Placement:
 
     def on_canvas(self, visible: Pixels, onto: Pixels | None = None) -> Pixels:
         canvas = np.empty((*self.canvas[::-1], 3), np.uint8) if onto is None else onto
-        if visible.shape != canvas.shape:
-            canvas.fill(GREY)
-        x, y = self._corners[:2]
-        canvas[y : y + visible.shape[0], x : x + visible.shape[1]] = visible
+        x1, y1, x2, y2 = self._corners
+        canvas[y1:y2, x1:x2] = visible
+        canvas[:y1] = canvas[y2:] = canvas[y1:y2, :x1] = canvas[y1:y2, x2:] = GREY
         return canvas
 
     def to_canvas(self, boxes: Boxes) -> Boxes:
@@ -83,7 +83,7 @@ class Placement:
         part = cv2.warpAffine(part, matrix, (width, height), None, flags, cv2.BORDER_REPLICATE)
         return part if enlarges else recolour(part)
 
-    @property
+    @cached_property
     def _corners(self) -> list[int]:
         (x, y), (width, height) = self.corner, self.size
         corners = zip((x, y, x + width, y + height), self.canvas * 2, strict=True)
