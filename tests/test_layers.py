@@ -3,12 +3,12 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from detectors import ops
+from detectors.engine import network as engine
 from detectors.models.darknet import DarknetModel
 from detectors.nets import cfg_text
 from detectors.nets.darknet import Conv, ConvStack, Pool
 from detectors.nets.layers import ConvBlock
-from detectors.ops.winograd import transformed_kernel, winograd_conv
+from detectors.structures import Canvas
 from tests.helpers import assert_trees_close
 
 
@@ -56,7 +56,7 @@ def test_pooling_before_batch_norm_changes_no_value_or_gradient(network, monkeyp
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_a_widening_layer_equals_batch_norm_of_its_product(seed):
+def test_a_widening_layer_equals_batch_norm_of_its_product(seed, monkeypatch):
     rng = np.random.default_rng(seed)
     channels = int(rng.integers(2, 33))
     block = ConvBlock(4 * channels, activation="swish")
@@ -76,6 +76,8 @@ def test_a_widening_layer_equals_batch_norm_of_its_product(seed):
         before = variables["batch_stats"]["norm"]
         return jnp.sin(y).mean(), (y, jax.tree.map(lambda a, b: 0.9 * a + 0.1 * b, before, found))
 
+    if jax.default_backend() == "cpu":
+        monkeypatch.delattr(ConvBlock, "_convolved")  # the usual way
     outcomes = (
         jax.jit(jax.grad(f, (0, 1), has_aux=True))(variables["params"], x)
         for f in (ours, reference)
@@ -83,12 +85,20 @@ def test_a_widening_layer_equals_batch_norm_of_its_product(seed):
     assert_trees_close(*outcomes, 1e-4)
 
 
-@pytest.mark.parametrize(("side", "features"), [(4, 64), (7, 100), (13, 20)])
-def test_a_kernel_transformed_in_parts_gives_the_same_map(side, features):
-    rng = np.random.default_rng(0)
-    x, kernel = (
-        rng.standard_normal(s, np.float32) for s in ((1, 13, side, 256), (3, 3, 256, features))
-    )
-    parts = transformed_kernel(kernel, tile=4, parts=max(features // 32, 1))
-    expected = ops.conv(x, kernel, algorithm="xla")
-    assert_trees_close(winograd_conv(x, parts, ((1, 1), (1, 1))), expected, 2e-5)
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="only a CPU transforms kernels")
+@pytest.mark.parametrize(("features", "parts"), [(64, 2), (100, 3), (20, 1)])
+def test_kernels_transformed_in_parts_give_the_same_detections(features, parts, monkeypatch):
+    layers = [("net", {"width": 104, "height": 56})]
+    layers += [("convolutional", {"filters": 256, "size": 4, "stride": 4})]
+    layers += [("convolutional", {"filters": features, "size": 3, "pad": 1})]
+    layers += [("convolutional", {"filters": 6, "size": 1, "activation": "linear"})]
+    cfg = cfg_text.write([*layers, ("yolo", {"anchors": [9, 9], "num": 1, "classes": 1})])
+    detector = DarknetModel(1, cfg=cfg, canvas=Canvas(104, 56))
+    variables = detector.initial_variables(0)
+    images = np.random.default_rng(0).integers(0, 256, (1, 56, 104, 3), np.uint8)
+    inputs = images, np.float32([[0, 0, 104, 56]]), None, 0, 0.5
+    plain = engine.Network(detector, variables, 5).detect(*inputs)
+    monkeypatch.setattr(engine, "_FEWEST_WEIGHTS", 0)
+    network = engine.Network(detector, variables, 5)
+    assert_trees_close(network.detect(*inputs)[:2], plain[:2], 2e-5)
+    assert [len(kernels) for kernels in network._transformed.values()] == [parts]

@@ -93,7 +93,7 @@ def test_boxes_follow_their_pixels(resize, augmentation):
 
 
 @pytest.mark.parametrize("mosaic", [0, 0.5])
-def test_boxes_follow_photographs_that_are_decoded_for_each_draw(mosaic, tmp_path, monkeypatch):
+def test_boxes_follow_photographs_that_are_not_kept_decoded(mosaic, tmp_path, monkeypatch):
     pixels = np.zeros((480, 640, 3), np.uint8)
     pixels[96:320, 64:400] = 255
     Image.fromarray(pixels).save(tmp_path / "a.jpg")

@@ -26,7 +26,7 @@ _EPOCHS = 2**32  # as good as endless; Grain cannot mix datasets that are
 
 class _Pool(NamedTuple):
     examples: Sequence[Example]
-    pixels: Callable[[Example], Pixels] | None  # if an image may be drawn again
+    pixels: Callable[[Example], Pixels] | None  # with None, each draw decodes its own
 
     def reader(self, example: Example) -> Read:
         if kept := self.pixels:

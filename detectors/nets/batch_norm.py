@@ -50,7 +50,10 @@ def moments(x: Float[Array, "n h w k"]) -> Moments:
 
 
 def projected_moments(x: Float[Array, "n h w c"], matrix: Float[Array, "c k"]) -> Moments:
-    """Those of `x @ matrix`, without that product."""
+    """Those of `x @ matrix`, without that product.
+
+    For normalised inputs: if `matrix` cancels all but 1% of `x`, only three digits are left.
+    """
     rows = x.reshape(-1, x.shape[-1])
     squares = jnp.sum(matrix * (_gram(rows) @ matrix), axis=0) / len(rows)
     return _with_variance(rows.mean(axis=0) @ matrix, squares)

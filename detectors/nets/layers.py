@@ -19,7 +19,8 @@ from detectors.ops.winograd import Parts, winograd_conv
 
 Map = Float[Array, "n h w c"]
 
-# Kernels that were transformed beforehand, by form. While mutable, layers note what they want.
+# Kernels that were transformed beforehand, each named by its tile and its parts, as in "4 8".
+# While the collection is mutable, layers note what they want.
 WINOGRAD = "winograd"
 
 

@@ -161,6 +161,7 @@ def _matmul(x: Array, kernel: Array, geometry: _Geometry) -> Array:
 
 
 def _direct(x: Array, kernel: Array, geometry: _Geometry) -> Array:
+    """Without patches. Only its gradients build them."""
     if x.shape[-1] <= COLOURS and kernel.shape[-1] < FEW_FEATURES:
         return narrow_image_conv(x, kernel, geometry.stride, geometry.padding)
     return _xla(x, kernel, geometry)

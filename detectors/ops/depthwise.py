@@ -25,7 +25,8 @@ def _gradients(
 ) -> tuple[Array, Array]:
     x, kernel = inputs
     size = len(kernel)
-    if stride == 1:  # autodiff pads every tap, and works the gradient out afresh for each
+    # Autodiff works `gradient` out afresh for each tap, which costs little only at larger strides.
+    if stride == 1:
         rest = tuple((size - 1 - before, size - 1 - after) for before, after in padding)
         of_x = _multiply_add(gradient, kernel[::-1, ::-1], 1, cast(Padding, rest))
     else:
