@@ -37,7 +37,7 @@ class Placement:
     @property
     def scale(self) -> float:
         """Along the axis where it is the larger."""
-        return max(self.size[0] / self.original[0], self.size[1] / self.original[1])
+        return float(self._scales.max())
 
     def visible_part(self, pixels: Pixels, recolour: Recolour = np.asarray) -> Pixels:
         """What the canvas shows of `pixels`, which hold the whole image at any resolution."""
@@ -89,7 +89,7 @@ class Placement:
         corners = zip((x, y, x + width, y + height), self.canvas * 2, strict=True)
         return [min(max(value, 0), most) for value, most in corners]
 
-    @property
+    @cached_property
     def _scales(self) -> np.ndarray:
         return np.array([self.size[0] / self.original[0], self.size[1] / self.original[1]] * 2)
 

@@ -12,8 +12,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from detectors.engine.devices import batches_side_by_side, compiler_options
 from detectors.models.detector import Detector, Variables
-from detectors.nets.layers import WINOGRAD
-from detectors.ops.winograd import Parts, transformed_kernel
+from detectors.nets.layers import WINOGRAD, kernel_named
+from detectors.ops.winograd import Parts
 from detectors.structures import Detections
 
 _FEWEST_WEIGHTS = 2**20  # in 3x3 kernels, for their transforms to repay tracing the network again
@@ -61,9 +61,8 @@ class Network:
         if jax.default_backend() != "cpu" or weights < _FEWEST_WEIGHTS:
             return {}
         wanted = flatten_dict(_wanted_kernels.eval_shape(*self._static, self._variables, *inputs))
-        for *layer, form in wanted.keys() - self._transformed.keys():
-            kernel = self._kernels[*layer, "kernel"]
-            self._transformed[*layer, form] = transformed_kernel(kernel, *map(int, form.split()))
+        for *layer, name in wanted.keys() - self._transformed.keys():
+            self._transformed[*layer, name] = kernel_named(name, self._kernels[*layer, "kernel"])
         return {WINOGRAD: unflatten_dict({path: self._transformed[path] for path in wanted})}
 
 

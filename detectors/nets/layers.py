@@ -15,13 +15,18 @@ from detectors import ops
 from detectors.nets.batch_norm import BatchNorm, Moments, moments, projected_moments
 from detectors.ops.convolution import fixed_kernel_form
 from detectors.ops.windows import wants_cpu_path, window_taps
-from detectors.ops.winograd import Parts, winograd_conv
+from detectors.ops.winograd import Parts, transformed_kernel, winograd_conv
 
 Map = Float[Array, "n h w c"]
 
-# Kernels that were transformed beforehand, each named by its tile and its parts, as in "4 8".
-# While the collection is mutable, layers note what they want.
+# Kernels that were transformed beforehand. While the collection is mutable, layers note the names
+# that they want, for `kernel_named`.
 WINOGRAD = "winograd"
+
+
+def kernel_named(name: str, kernel: Array) -> Parts:
+    """A variable's name must be text, so it spells out the tile and the parts, as in "4 8"."""
+    return transformed_kernel(kernel, *map(int, name.split()))
 
 
 @jax.jit
