@@ -40,11 +40,13 @@ class Batch(NamedTuple):
     proposals: Float[Array, "n p 4"] | None = None  # spare rows have no area
 
     @classmethod
-    def blank(cls, size: int, canvas: Canvas, rows: int, proposals: int = 0) -> Batch:
-        """Black images without objects, as NumPy arrays to fill in."""
+    def blank(
+        cls, size: int, canvas: Canvas, rows: int, proposals: int = 0, pixels: Any = np.zeros
+    ) -> Batch:
+        """Images without objects, as NumPy arrays to fill in. `pixels` makes the images'."""
         zeros: Any = np.zeros
         return cls(
-            zeros((size, canvas.height, canvas.width, 3), np.uint8),
+            pixels((size, canvas.height, canvas.width, 3), np.uint8),
             zeros((size, rows, 4), np.float32),
             zeros((size, rows), np.int32),
             zeros((size, rows), bool),

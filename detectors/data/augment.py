@@ -65,13 +65,14 @@ class Augmentation(Photometric):
         visible = placement.visible_part(read(placement.scale), partial(self.recolour, rng=rng))
         pixels = placement.on_canvas(self.distort(visible, rng), onto)
         boxes = placement.to_canvas(example.boxes)
-        clipped = boxes.clip(0, placement.canvas * 2)
+        clipped = np.minimum(np.maximum(boxes, 0), np.array(canvas * 2, np.float32))
         kept = areas(clipped) > self.min_visible * areas(boxes)
         if self.iou_crop:
             centres = (boxes[:, :2] + boxes[:, 2:]) / 2
             kept &= np.all((centres >= 0) & (centres <= placement.canvas), axis=1) | example.crowd
         # In random order, so that no object always loses a predictor that it shares.
-        rows = rng.permutation(np.flatnonzero(kept & (example.crowd | ~example.difficult)))
+        [rows] = (kept & (example.crowd | ~example.difficult)).nonzero()
+        rng.shuffle(rows)
         objects, proposals = (clipped[rows], example.labels[rows], example.crowd[rows]), boxes[:0]
         if example.proposals is not None:
             proposals = placement.to_canvas(example.proposals).clip(0, placement.canvas * 2)

@@ -84,7 +84,7 @@ class TrainingBatches:
         framing = self._framings[int(canvas_rng.integers(len(self._framings)))]
         examples = self.examples(step)
         canvas = framing.canvas_for(examples[0].image.width, examples[0].image.height)
-        batch = Batch.blank(len(examples), canvas, self._capacity, self._proposals)
+        batch = Batch.blank(len(examples), canvas, self._capacity, self._proposals, np.empty)
         augmentation = self._augmentation
         mixes = step < self._mixed_steps and bool(augmentation.mosaic or augmentation.mixup)
         if self._kept:
@@ -168,4 +168,4 @@ def _epochs(examples: Sequence[Example], seed: int) -> grain.MapDataset:
 
 
 def _rows_needed(example: Example) -> int:
-    return int(np.sum(example.crowd | ~example.difficult))
+    return int(np.count_nonzero(example.crowd | ~example.difficult))

@@ -37,7 +37,7 @@ class Placement:
     @property
     def scale(self) -> float:
         """Along the axis where it is the larger."""
-        return float(self._scales.max())
+        return max(self._scales)
 
     def visible_part(self, pixels: Pixels, recolour: Recolour = np.asarray) -> Pixels:
         """What the canvas shows of `pixels`, which hold the whole image at any resolution."""
@@ -57,11 +57,13 @@ class Placement:
         return canvas
 
     def to_canvas(self, boxes: Boxes) -> Boxes:
-        return (self._mirror(boxes) * self._scales + self.corner * 2).astype(np.float32)
+        gain, shift = self._gain_and_shift
+        return (self._reordered(boxes) * gain + shift).astype(np.float32)
 
     def to_original(self, boxes: Boxes) -> Boxes:
         """The inverse of `to_canvas`, clipped to the image."""
-        boxes = self._mirror((boxes - self.corner * 2) / self._scales)
+        gain, shift = self._gain_and_shift
+        boxes = self._reordered((boxes - shift) / gain)
         return np.clip(boxes, 0, self.original * 2).astype(np.float32)
 
     def _warped(
@@ -89,12 +91,17 @@ class Placement:
         corners = zip((x, y, x + width, y + height), self.canvas * 2, strict=True)
         return [min(max(value, 0), most) for value, most in corners]
 
-    @cached_property
-    def _scales(self) -> np.ndarray:
-        return np.array([self.size[0] / self.original[0], self.size[1] / self.original[1]] * 2)
+    @property
+    def _scales(self) -> tuple[float, float]:
+        return self.size[0] / self.original[0], self.size[1] / self.original[1]
 
-    def _mirror(self, boxes: Boxes) -> Boxes:
-        if not self.flipped:
-            return boxes
-        x1, y1, x2, y2 = boxes.T
-        return np.array([self.original[0] - x2, y1, self.original[0] - x1, y2]).T
+    @property
+    def _gain_and_shift(self) -> np.ndarray:
+        (across, down), (x, y) = self._scales, self.corner
+        if self.flipped:
+            across, x = -across, x + self.size[0]
+        return np.array([(across, down) * 2, (x, y) * 2])
+
+    def _reordered(self, boxes: Boxes) -> Boxes:
+        """A flip makes the left side the right."""
+        return boxes.take((2, 1, 0, 3), axis=1) if self.flipped else boxes
