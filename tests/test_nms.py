@@ -95,3 +95,20 @@ def test_classes_are_compared_and_not_shifted_apart():
 def test_nothing_to_keep():
     assert survivors(np.zeros((0, 4)), np.zeros(0)) == []
     assert survivors(chain(5), np.ones(5), valid=np.zeros(5, bool)) == []
+
+
+@pytest.mark.parametrize(("count", "limit"), [(1, 1), (60, 20), (400, 150)])
+def test_votes_equal_a_loop(count, limit):
+    rng = np.random.default_rng(count)
+    boxes, scores = clustered(rng, count, 9)[0], rng.random((count, 3), np.float32)
+    rows, labels = rng.integers(count, size=limit), rng.integers(3, size=limit)
+    voted = np.asarray(ops.vote_boxes(boxes, scores, rows, labels, 0.6))
+    for box, row, label in zip(voted, rows, labels, strict=True):
+        voters = [i for i in range(count) if naive_iou(boxes[i], boxes[row]) > 0.6]
+        np.testing.assert_allclose(box, np.average(boxes[voters], 0, scores[voters, label]), 1e-5)
+
+
+def test_a_box_without_votes_stays():
+    boxes = np.float32([[5, 5, 5, 9], [0, 0, 9, 9], [0, 0, 9, 8]])  # the first has no area
+    scores, rows = np.float32([[0.9], [0], [0]]), np.arange(3)
+    np.testing.assert_array_equal(ops.vote_boxes(boxes, scores, rows, 0 * rows), boxes)

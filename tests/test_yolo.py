@@ -165,3 +165,19 @@ def test_several_anchors_claim_what_a_loop_claims(seed):
     np.testing.assert_allclose(
         grid.decode(outputs)[rows], targets.boxes[targets.assigned], atol=1e-3
     )
+
+
+def test_voting_moves_a_box_between_its_anchors():
+    anchors = (20, 20, 24, 24, 90, 90) * 2
+    detector = YoloV3(1, backbone="tiny", width=1 / 64, head_width=1 / 64, anchors=anchors)
+    variables = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), detector.variable_shapes())
+    head, bias = variables["params"]["head"], np.zeros((3, 6))
+    bias[:, 4], bias[:, 5] = (math.log(3), -math.log(3), 0), 30  # scores of 3/4, 1/4 and 1/2
+    head["output0"]["predict"]["bias"][:], head["output1"]["predict"]["bias"][:] = bias.ravel(), -30
+    inputs = np.zeros((1, 32, 32, 3), np.uint8), 0.6, 0.45, 1
+    for vote_iou, side in ((1, 20), (0.5, 21)):
+        found = detector.clone(vote_iou=vote_iou).apply(variables, *inputs, method="detect")
+        np.testing.assert_allclose(
+            found.boxes[0, 0], 16 + side / 2 * np.array([-1, -1, 1, 1]), 1e-5
+        )
+        assert found.scores[0, 0] == pytest.approx(0.75)

@@ -25,6 +25,7 @@ from detectors.ops.pooling import max_pool, upsample
 from detectors.ops.roi import pyramid_roi_align, roi_align, roi_pool
 from detectors.ops.sampling import Sample, sample_balanced
 from detectors.ops.suppression import multiclass_nms, nms
+from detectors.ops.voting import vote_boxes
 
 __all__ = [
     "Matches",
@@ -56,4 +57,5 @@ __all__ = [
     "sample_balanced",
     "smooth_l1",
     "upsample",
+    "vote_boxes",
 ]

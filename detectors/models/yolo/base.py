@@ -66,6 +66,13 @@ class OutputLayer:
 class Yolo(Detector):
     """`__call__` takes uint8 RGB and returns the raw maps that `output_layer` reads."""
 
+    vote_iou: float = 1.0  # below 1, boxes that overlap a kept one by more than this correct it
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.vote_iou, int | float) and 0 < self.vote_iou <= 1):
+            raise UserError(f"model.vote_iou must be above 0 and at most 1, not {self.vote_iou!r}")
+        super().__post_init__()
+
     @property
     def output_layer(self) -> OutputLayer:
         raise NotImplementedError
@@ -83,7 +90,10 @@ class Yolo(Detector):
             rows, labels, valid = ops.multiclass_nms(
                 boxes, scores, max_detections, nms_iou, scores > min_score
             )
-            return Detections(boxes[rows], scores[rows, labels], labels, valid)
+            kept = boxes[rows]
+            if self.vote_iou < 1:
+                kept = ops.vote_boxes(boxes, scores, rows, labels, self.vote_iou)
+            return Detections(kept, scores[rows, labels], labels, valid)
 
         return jax.vmap(one_image)(self(images))
 
