@@ -75,7 +75,7 @@ class Detector(nn.Module):
     dtype: DTypeLike = jnp.float32
     canvas: Canvas = Canvas(416, 416)
 
-    # Fields that change what trained weights mean, and not their shapes.
+    # Fields that change what trained weights mean, even where their shapes still fit.
     CONVENTIONS: ClassVar[tuple[str, ...]] = ()
     # Fields that limit the candidates of `detect`. They are recorded with every score.
     CAPS: ClassVar[tuple[str, ...]] = ()

@@ -18,6 +18,7 @@ COCO_ANCHORS = (
     *((116, 90), (156, 198), (373, 326)),
 )
 TINY_ANCHORS = ((10, 14), (23, 27), (37, 58), (81, 82), (135, 169), (344, 319))
+_MOST_NECK_BLOCKS = 16
 
 
 def yolov3_config() -> ConfigDict:
@@ -29,16 +30,21 @@ class YoloV3(NamedYolo):
 
     backbone: str = "darknet53"
     spp: bool = False
+    neck_blocks: int = 2  # pairs of a 3x3 and a 1x1 layer, before each level's output
     box_loss: str = "darknet"
     several_anchors: bool = False  # a centre then reaches half a cell into its neighbours
 
-    CONVENTIONS = ("several_anchors",)
+    CONVENTIONS = ("several_anchors", "neck_blocks")
 
     def __post_init__(self) -> None:
         self.check_choice("backbone", BACKBONES)
         self.check_choice("box_loss", ("darknet", *BOX_OVERLAPS))
         if self.spp and self.backbone == "tiny":
             raise UserError("model.spp: the tiny head has no SPP form")
+        if self.neck_blocks not in range(_MOST_NECK_BLOCKS + 1):
+            raise UserError(
+                f"model.neck_blocks must be from 0 to {_MOST_NECK_BLOCKS}, not {self.neck_blocks!r}"
+            )
         super().__post_init__()
         if not self.awaits_anchors and (not self.anchors or len(self.anchors) % self.num_levels):
             raise UserError(
@@ -70,4 +76,4 @@ class YoloV3(NamedYolo):
         shape = (len(self.anchors) // self.num_levels, 5 + self.num_classes)
         if self.backbone == "tiny":
             return TinyHead(shape, self.head_width, name="head")(maps)
-        return Head(shape, self.head_width, self.spp, name="head")(maps[-3:])
+        return Head(shape, self.head_width, self.spp, self.neck_blocks, name="head")(maps[-3:])

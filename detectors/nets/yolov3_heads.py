@@ -21,6 +21,7 @@ class Head(nn.Module):
     cell_shape: tuple[int, int]  # anchors, outputs per anchor
     width: float = 1.0
     spp: bool = False
+    neck_blocks: int = 2
 
     @nn.compact
     def __call__(self, maps: Sequence[Map]) -> list[Map]:
@@ -29,7 +30,8 @@ class Head(nn.Module):
             features = scaled(512 >> level, self.width)
             if level > 0:
                 x = _merge(ConvBlock(features, 1, name=f"lateral{level}")(x), lateral)
-            x = _Neck(features, self.spp and level == 0, name=f"neck{level}")(x)
+            spp = self.spp and level == 0
+            x = _Neck(features, spp, self.neck_blocks, name=f"neck{level}")(x)
             outputs.append(_Output(2 * features, self.cell_shape, name=f"output{level}")(x))
         return outputs
 
@@ -54,14 +56,15 @@ def _merge(coarse: Map, fine: Map) -> Map:
 class _Neck(nn.Module):
     features: int
     spp: bool
+    blocks: int
 
     @nn.compact
     def __call__(self, x: Map) -> Map:
-        x = ConvBlock(self.features, 1, name="squeeze0")(x)
-        for block in (1, 2):
-            x = ConvBlock(2 * self.features, 3, name=f"expand{block}")(x)
+        for block in range(self.blocks + 1):
+            if block > 0:
+                x = ConvBlock(2 * self.features, 3, name=f"expand{block}")(x)
             x = ConvBlock(self.features, 1, name=f"squeeze{block}")(x)
-            if self.spp and block == 1:
+            if self.spp and block == min(self.blocks, 1):
                 pyramid = [MaxPool(size, 1)(x) for size in (5, 9, 13)]
                 x = ConvBlock(self.features, 1, name="spp")(Route()(*pyramid[::-1], x))
         return x
