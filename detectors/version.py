@@ -1,1 +1,1 @@
-VERSION = "0.3.1"
+VERSION = "0.4.0"
