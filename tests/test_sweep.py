@@ -117,7 +117,10 @@ def test_a_stored_sweep_goes_on(run, shapes, tmp_path):
     folder = shutil.copytree(ROOT / "tests" / "stored" / "sweep-v1", tmp_path / "sweep")
     settings = folder / "sweep.json"
     settings.write_text(settings.read_text().replace('"DATA"', json.dumps(str(shapes))))
-    assert run(*options(shapes, folder, "--space", "loss.box=0.5:2", "--trials", 3))[0] == 0
+    arguments = options(shapes, folder, "--space", "loss.box=0.5:2", "--trials", 3)
+    status, output = run(*arguments, "--config.model.vote_iou=0.6")  # a key newer than the sweep
+    assert (status, "model.vote_iou: 1.0 there, 0.6 now" in output) == (2, True)
+    assert run(*arguments)[0] == 0
     rows = results(folder)
     assert [row["state"] for row in rows] == ["finished"] * 3
     assert [row["loss.box"] for row in rows[:2]] == ["1.323", "1.126"]

@@ -43,6 +43,11 @@ FREE_KEYS = {
 }
 
 
+def defaults_for(detector: Detector) -> dict[str, Any]:
+    """By dotted key. A key that is newer than a stored config had this value there."""
+    return flatten(base_config(detector.config_section(), {}))
+
+
 def _versions() -> dict[str, str]:
     libraries = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
     return {"jax-detectors": VERSION, "python": platform.python_version()} | {
@@ -72,8 +77,7 @@ class RunRecord:
 
     def differences(self, config: ConfigDict) -> dict[str, str]:
         """What keeps `config` from continuing this run, by key."""
-        # A key that is newer than the run had its default there.
-        defaults = flatten(base_config(self.detector().config_section(), {}))
+        defaults = defaults_for(self.detector())
         before, now = json.loads(json.dumps([defaults | flatten(self.config), flatten(config)]))
         return {
             key: f"{key}: {before[key]!r} there, {now[key]!r} now"

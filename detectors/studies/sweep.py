@@ -12,7 +12,7 @@ from detectors.config import flatten, overridden
 from detectors.console import say
 from detectors.engine.plan import check_config, chosen_splits, data_digest, open_data
 from detectors.engine.trainer import DivergedError, run_training
-from detectors.engine.workdir import FREE_KEYS
+from detectors.engine.workdir import FREE_KEYS, defaults_for
 from detectors.errors import UserError
 from detectors.studies.space import Range, parse_space
 from detectors.studies.trials import Claim, Settings, Trials
@@ -50,7 +50,8 @@ class Sweep:
         sampler = sampler or ("tpe" if Range in map(type, parsed.values()) else "grid")
         fixed = {key: x for key, x in flatten(config).items() if key not in FREE_KEYS}
         prune = sampler != "grid" if prune is None else prune
-        trials = Trials(folder, Settings(fixed, parsed, sampler, seeds, prune, digest))
+        settings = Settings(fixed, parsed, sampler, seeds, prune, digest)
+        trials = Trials(folder, settings, defaults_for(check_config(config)))
         usual = len(trials.grid) if trials.grid else _USUAL_TRIALS
         count = min(count or usual, usual) if trials.grid else count or usual
         return cls(config, trials, count, split_overrides)

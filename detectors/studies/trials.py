@@ -52,7 +52,8 @@ class Claim(NamedTuple):
 
 
 class Trials:
-    def __init__(self, folder: Path, settings: Settings) -> None:
+    def __init__(self, folder: Path, settings: Settings, defaults: dict[str, Any]) -> None:
+        """`defaults` stand in for the config's keys that a stored sweep lacks."""
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self.folder, self.settings, self._failed = folder, settings, set[int]()
         self.grid = grid_of(settings.space) if settings.sampler == "grid" else None
@@ -61,7 +62,7 @@ class Trials:
         lock: Any = filelock.FileLock(folder / ".study.lock")
         self.lock = lock
         with self.lock:
-            self._check_or_record()
+            self._check_or_record(defaults)
             self._storage = JournalStorage(JournalFileBackend(str(folder / "study.log"), lock))
             optuna.create_study(
                 storage=self._storage, study_name=_STUDY, direction="maximize", load_if_exists=True
@@ -144,7 +145,7 @@ class Trials:
             study_name=_STUDY, storage=self._storage, sampler=sampler, pruner=pruner
         )
 
-    def _check_or_record(self) -> None:
+    def _check_or_record(self, defaults: dict[str, Any]) -> None:
         path, now = self.folder / "sweep.json", json.loads(msgspec.json.encode(self.settings))
         if not path.exists():
             if taken := [*self.folder.glob("run.json"), *self.folder.glob("results.*")]:
@@ -157,6 +158,7 @@ class Trials:
         before, now = (
             x.pop("config", {}) | x | {"keys": [*x.get("space", ())]} for x in (before, now)
         )
+        before = json.loads(json.dumps(defaults)) | before
         differences = [
             f"{key}: {before[key]!r} there, {now[key]!r} now"
             for key in sorted(before.keys() & now.keys())
