@@ -20,7 +20,7 @@ from detectors.engine.predictor import Predictor
 from detectors.models.detector import build_detector
 from detectors.structures import Canvas
 from detectors.weights.bundle import FORMAT_VERSION, METADATA_KEY
-from tests.helpers import ROOT, candidates, seeded_variables, small_config
+from tests.helpers import ROOT, assert_trees_close, candidates, seeded_variables, small_config
 from tests.test_contract import SMALL_FORMS, SMALL_RCNN
 
 FORMS = {
@@ -74,6 +74,35 @@ def test_onnx_gives_jaxs_detections(run, shapes, tmp_path, form):
     for ours, theirs in zip(model.predict(pictures, 0.001), found, strict=True):
         # The tolerance is for the canvas, and the picture is this many times larger.
         assert_same_detections(ours, theirs, 1e-3 * max(pixels.shape) / 128)
+
+
+def test_voting_stores_nothing_for_each_pair_of_boxes(run, tmp_path):
+    seeded_model(*FORMS["yolov3-spp-resnet"]).bundled().write(tmp_path / "a.safetensors")
+    for most in (10, 1000):
+        run("export", "--model", "a.safetensors", "--out", f"{most}.onnx", "--max-detections", most)
+    assert (tmp_path / "1000.onnx").stat().st_size < (tmp_path / "10.onnx").stat().st_size + 10**5
+
+
+@pytest.mark.parametrize("blocks", [0, 1])
+def test_a_shallow_neck_has_a_darknet_form(run, tmp_path, blocks):
+    fields = {"width": 1 / 16, "head_width": 1 / 16, "spp": True, "neck_blocks": blocks}
+    model = seeded_model("yolov3_voc", fields)
+    assert set(model.variables["params"]["head"]["neck0"]) == {"squeeze0", "spp"} | (
+        {"expand1", "squeeze1"} if blocks else set()
+    )
+    model.bundled().write(tmp_path / "a.safetensors")
+    assert run("export", "--model", "a.safetensors", "--out", "a.weights")[0] == 0
+    theirs = candidates(detectors.load(tmp_path / "a.weights"))
+    assert_trees_close(theirs, candidates(model), 1e-4)
+
+
+def test_weights_with_another_neck_name_the_override(run, shapes, tmp_path):
+    seeded_model("finetune", {"width": 1 / 8, "neck_blocks": 2}).bundled().write(
+        tmp_path / "a.safetensors"
+    )
+    start = "--config.init.weights=a.safetensors"
+    status, output = run("--config", "finetune", "--data", shapes, start)
+    assert (status, "--config.model.neck_blocks=2" in output) == (2, True)
 
 
 def test_raw_onnx_outputs(run, finished_run, tmp_path):

@@ -108,6 +108,12 @@ def test_votes_equal_a_loop(count, limit):
         np.testing.assert_allclose(box, np.average(boxes[voters], 0, scores[voters, label]), 1e-5)
 
 
+def test_boxes_that_are_not_finite_do_not_vote():
+    boxes = np.float32([[0, 0, 9, 9], [np.nan] * 4, [0, 0, np.inf, 9]])
+    voted = ops.vote_boxes(boxes, np.full((3, 1), 0.5), np.zeros(1, int), np.zeros(1, int))
+    np.testing.assert_array_equal(voted, boxes[:1])
+
+
 def test_a_box_without_votes_stays():
     boxes = np.float32([[5, 5, 5, 9], [0, 0, 9, 9], [0, 0, 9, 8]])  # the first has no area
     scores, rows = np.float32([[0.9], [0], [0]]), np.arange(3)

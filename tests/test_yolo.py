@@ -123,6 +123,14 @@ def test_boxes_stay_float32_under_a_bfloat16_network():
     np.testing.assert_allclose(found.boxes[0, 37], [x - 1.5, 6.5, x + 1.5, 9.5], atol=1e-3)
 
 
+@pytest.mark.parametrize(
+    ("key", "value"), [("vote_iou", 0), ("vote_iou", 60), ("neck_blocks", -1), ("neck_blocks", 1.0)]
+)
+def test_bad_fields_are_refused(key, value):
+    with pytest.raises(UserError, match=key):
+        YoloV3(1, **{key: value})
+
+
 @pytest.mark.parametrize("anchors", ["kmeans", (1, 2, 3, 4), (0, 1) * 3, ()])
 def test_bad_anchors_are_refused(anchors):
     with pytest.raises(UserError, match=r"model\.anchors"):

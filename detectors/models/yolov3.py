@@ -41,9 +41,10 @@ class YoloV3(NamedYolo):
         self.check_choice("box_loss", ("darknet", *BOX_OVERLAPS))
         if self.spp and self.backbone == "tiny":
             raise UserError("model.spp: the tiny head has no SPP form")
-        if self.neck_blocks not in range(_MOST_NECK_BLOCKS + 1):
+        if not (isinstance(self.neck_blocks, int) and 0 <= self.neck_blocks <= _MOST_NECK_BLOCKS):
             raise UserError(
-                f"model.neck_blocks must be from 0 to {_MOST_NECK_BLOCKS}, not {self.neck_blocks!r}"
+                f"model.neck_blocks must be a whole number from 0 to {_MOST_NECK_BLOCKS}, "
+                f"not {self.neck_blocks!r}"
             )
         super().__post_init__()
         if not self.awaits_anchors and (not self.anchors or len(self.anchors) % self.num_levels):

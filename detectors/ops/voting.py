@@ -25,15 +25,18 @@ def vote_boxes(
     Each counts by its score for that row's label. A box that gets no vote stays as it is.
     """
     boxes, by_class = jnp.asarray(boxes, jnp.float32), jnp.asarray(scores, jnp.float32).T
+    finite = jnp.where(jnp.abs(boxes) < jnp.inf, boxes, 0)  # no weight would cancel a NaN
 
-    def vote(kept: tuple[Array, Array]) -> Array:
-        box, label = kept
-        weights = jnp.where(iou(box, boxes) > iou_threshold, by_class[label], 0)
+    def vote(box: Array, own_scores: Array) -> Array:
+        weights = jnp.where(iou(box, boxes) > iou_threshold, own_scores, 0)
         total = weights.sum()
         # An accelerator's usual precision would round the corners to whole pixels, or worse.
-        return jnp.where(total > 0, jnp.dot(weights, boxes, precision="highest") / total, box)
+        return jnp.where(total > 0, jnp.dot(weights, finite, precision="highest") / total, box)
 
-    kept = boxes[rows], labels
     if is_exporting():  # which knows no loop
-        return jax.vmap(vote)(kept)
-    return jax.lax.map(vote, kept, batch_size=_KEPT_AT_ONCE)
+        return jax.vmap(vote)(boxes[rows], by_class[labels])
+    return jax.lax.map(
+        lambda kept: vote(kept[0], by_class[kept[1]]),
+        (boxes[rows], labels),
+        batch_size=_KEPT_AT_ONCE,
+    )

@@ -30,6 +30,7 @@ _ACTIVATIONS: dict[str, tuple[str, dict[str, float]]] = {
     "leaky": ("LeakyRelu", {"alpha": 0.1}),
     "softplus": ("Softplus", {}),
 }
+_MOST_COPIES = 2**16
 _LITERAL: Any = core.Literal
 _CHANNELS_FIRST, _CHANNELS_LAST = (0, 3, 1, 2), (0, 2, 3, 1)
 
@@ -68,7 +69,7 @@ def _translate_step(graph: Graph, step: Any, inputs: list[Value]) -> Any:
         return translate(graph, options["jaxpr" if name == "jit" else "call_jaxpr"], inputs)
     if name == "onnx":
         return options["build"](graph, *inputs)
-    if not any(isinstance(x, str) for x in inputs):
+    if not any(isinstance(x, str) for x in inputs) and not _swells(step):
         return jax.tree.map(np.asarray, step.primitive.bind(*inputs, **options))
     if name in _SAME:
         return graph.add(_SAME[name], *inputs)
@@ -77,6 +78,13 @@ def _translate_step(graph: Graph, step: Any, inputs: list[Value]) -> Any:
     if name not in _RULES:
         raise UserError(f"this detector uses JAX's {name}, which the ONNX export does not know")
     return _RULES[name](graph, step, *inputs)
+
+
+def _swells(step: Any) -> bool:
+    """Whether the result, as a constant, would fill the file with copies."""
+    if step.primitive.name != "broadcast_in_dim":
+        return False
+    return bool(step.outvars[0].aval.size - step.invars[0].aval.size > _MOST_COPIES)
 
 
 def _reshaped(graph: Graph, step: Any, x: Value) -> Value:
