@@ -18,15 +18,15 @@ def get_config() -> ConfigDict:
     config.loss.update(anchor_ratio=2.0, box=5.0, classes=2.0, iou_objectness=1.0, ignore_iou=1.0)
     # A reference, so that --config.model.backbone=resnet50 brings its own weights.
     config.init.backbone = "timm/" + config.model.get_oneway_ref("backbone") + ".a1_in1k"
-    config.init.frozen = ("backbone/stem", "backbone/stage1", "backbone/stage2")
+    config.init.frozen = ("backbone/stem", "backbone/stage1")
 
     config.data.update(image_size=320, resize="stretch")
     config.data.augment.update(scale=(0.7, 1.3), aspect=0.1, shift=0.1, min_visible=0.25)
     config.data.augment.update(hue=0.02, saturation=1.4, value=1.4, mosaic=0.5, unmixed_end=0.15)
 
-    config.train.update(batch_size=4, usual_epochs=12.0, fewest_images=2600)
+    config.train.update(batch_size=4, usual_epochs=10.0, fewest_images=2400)
     config.train.update(ema=0.998, evaluations=3)
-    config.optimizer.update(learning_rate=3e-3, weight_decay=0.05, warmup_steps=50)
+    config.optimizer.update(learning_rate=4e-3, weight_decay=0.05, warmup_steps=50)
     return config
 
 
