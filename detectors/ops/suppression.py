@@ -99,7 +99,7 @@ def _suppress(
     chunk = -(-min(len(scores), _CHUNK_PER_OUTPUT * max_outputs) // _TILE) * _TILE
 
     def settle_chunk(state: tuple[_Kept, Array, Array]) -> tuple[_Kept, Array, Array]:
-        kept, waiting, _ = state
+        before, waiting, _ = state
         ranks, order = _best(waiting, chunk)
         available = jnp.sum(ranks > -jnp.inf)
 
@@ -112,12 +112,14 @@ def _suppress(
         kept, _ = jax.lax.while_loop(
             lambda state: (state[0].size < max_outputs) & (state[1] < available),
             settle_tile,
-            (kept, jnp.int32(0)),
+            (before, jnp.int32(0)),
         )
         more = (kept.size < max_outputs) & (available == chunk)
         waiting = waiting.at[order].set(-jnp.inf, unique_indices=True)
         if chunk < len(scores) <= _SWEEP_PAIRS // max_outputs:
-            waiting = jax.lax.cond(more, sweep, lambda _, waiting: waiting, kept, waiting)
+            # Not when another chunk like this one would fill the output.
+            is_slow = more & (2 * kept.size - before.size < max_outputs)
+            waiting = jax.lax.cond(is_slow, sweep, lambda _, waiting: waiting, kept, waiting)
         return kept, waiting, more
 
     def sweep(kept: _Kept, waiting: Array) -> Array:
